@@ -1,0 +1,75 @@
+"""The convolution as a function."""
+
+from functools import lru_cache
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from volterra.arguments import Size, check_tensors, read_geometry
+from volterra.backends import choose
+
+_recall_geometry = lru_cache(maxsize=256, typed=True)(read_geometry)
+
+
+def volterra_conv2d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Size = 1,
+    padding: Size | str = 0,
+    dilation: Size = 1,
+    groups: int = 1,
+    *,
+    kernel_size: Size,
+    backend: str = "auto",
+) -> Tensor:
+    """The second-order Volterra convolution, with the arguments of `F.conv2d`.
+
+    `weight` is [out_channels, in_channels / groups, n + n(n+1)/2] for a kernel of n taps. That shape does
+    not tell a 2×3 kernel from a 3×2 one, hence `kernel_size`.
+    """
+    return convolve(input, weight, bias, (kernel_size, stride, padding, dilation, groups, "zeros"), backend)
+
+
+@torch.fx.wrap  # one node for fx.symbolic_trace, whose proxies cannot be checked
+def convolve(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    settings: tuple[Size, Size, Size | str, Size, int, str],
+    backend: str,
+) -> Tensor:
+    """What the function and the module share. `settings` are the arguments of `read_geometry`."""
+    if not (isinstance(input, Tensor) and isinstance(weight, Tensor) and isinstance(bias, Tensor | None)):
+        kinds = ", ".join(type(argument).__name__ for argument in (input, weight, bias))
+        raise TypeError(f"input, weight and bias must be tensors, but are {kinds}")
+    rank = input.dim()
+    if rank == 3:
+        return convolve(input.unsqueeze(0), weight, bias, settings, backend).squeeze(0)
+    if rank != 4:
+        raise ValueError(f"input must have shape [N, C, H, W] or [C, H, W], but has {list(input.shape)}")
+
+    if torch.compiler.is_compiling():
+        geometry, border = read_geometry(*settings)
+    else:
+        try:
+            geometry, border = _recall_geometry(*settings)
+        except TypeError:  # a list is a fine size but no key
+            geometry, border = read_geometry(*settings)
+
+    if torch._C._is_any_autocast_enabled():
+        input, weight, bias = _autocast(input), _autocast(weight), None if bias is None else _autocast(bias)
+    if border is not None:
+        input = F.pad(input, border.widths, border.mode)
+    check_tensors(input, weight, bias, geometry)
+    return choose(backend, input, weight, geometry).run(input, weight, bias, geometry)
+
+
+def _autocast(tensor: Tensor) -> Tensor:
+    """Autocast's rule for convolutions. An op can register only one fixed dtype, so it is applied here."""
+    device_type = tensor.device.type
+    eligible = tensor.is_floating_point() and tensor.dtype != torch.float64 and not tensor.is_meta
+    if eligible and torch.is_autocast_enabled(device_type):
+        return tensor.to(torch.get_autocast_dtype(device_type))
+    return tensor

@@ -1,0 +1,128 @@
+"""The convolution as a layer."""
+
+import math
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from volterra import functional
+from volterra.arguments import Size, read_geometry, read_integer, read_pair
+from volterra.backends import check_name
+from volterra.terms import term_count
+
+
+class VolterraConv2d(nn.Module):
+    """A second-order Volterra convolution, with the arguments and attributes of `nn.Conv2d`.
+
+    Each output is a linear convolution plus a weighted sum of the products of every two taps of the same
+    input channel. `weight` is [out_channels, in_channels / groups, n + n(n+1)/2] for a kernel of n taps:
+    the linear weights, then the quadratic ones in the order of `torch.triu_indices(n, n)`.
+    """
+
+    bias: nn.Parameter | None
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Size,
+        stride: Size = 1,
+        padding: Size | str = 0,
+        dilation: Size = 1,
+        groups: int = 1,
+        bias: bool = True,
+        padding_mode: str = "zeros",
+        device: torch.device | str | int | None = None,
+        dtype: torch.dtype | None = None,
+        *,
+        backend: str = "auto",
+    ) -> None:
+        super().__init__()
+        geometry, _ = read_geometry(kernel_size, stride, padding, dilation, groups, padding_mode)
+        self.in_channels = _read_channels("in_channels", in_channels, geometry.groups)
+        self.out_channels = _read_channels("out_channels", out_channels, geometry.groups)
+        self.kernel_size = geometry.kernel_size
+        self.stride = geometry.stride
+        self.padding = padding if isinstance(padding, str) else read_pair("padding", padding, 0)
+        self.dilation = geometry.dilation
+        self.groups = geometry.groups
+        self.padding_mode = padding_mode
+        self.backend = check_name(backend)
+
+        shape = (self.out_channels, self.in_channels // self.groups, term_count(geometry.taps))
+        self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        self.register_parameter(
+            "bias", nn.Parameter(torch.empty(self.out_channels, device=device, dtype=dtype)) if bias else None
+        )
+        self.reset_parameters()
+
+    @classmethod
+    def from_conv(cls, conv: nn.Conv2d, *, backend: str = "auto") -> Self:
+        """A layer that computes the same function as `conv`, from copies of its parameters."""
+        if not isinstance(conv, nn.Conv2d):
+            raise TypeError(f"conv must be an nn.Conv2d, but is {type(conv).__name__}")
+        # Built on the meta device, so that no random numbers are drawn.
+        layer = cls(
+            conv.in_channels,
+            conv.out_channels,
+            conv.kernel_size,
+            conv.stride,
+            conv.padding,
+            conv.dilation,
+            conv.groups,
+            conv.bias is not None,
+            conv.padding_mode,
+            device="meta",
+            backend=backend,
+        )
+        layer.weight = nn.Parameter(conv.weight.new_zeros(layer.weight.shape), conv.weight.requires_grad)
+        layer.linear_weight.detach().copy_(conv.weight.detach())
+        if conv.bias is not None:
+            layer.bias = nn.Parameter(conv.bias.detach().clone(), conv.bias.requires_grad)
+        return layer.train(conv.training)
+
+    @property
+    def linear_weight(self) -> Tensor:
+        """A view of `weight`, shaped as `nn.Conv2d`'s: [out_channels, in_channels / groups, kh, kw]."""
+        return self.weight[..., : math.prod(self.kernel_size)].unflatten(-1, self.kernel_size)
+
+    @property
+    def quadratic_weight(self) -> Tensor:
+        """A view of `weight`: [out_channels, in_channels / groups, n(n+1)/2]."""
+        return self.weight[..., math.prod(self.kernel_size) :]
+
+    def reset_parameters(self) -> None:
+        """Starts as `nn.Conv2d` does, with the same numbers for the same seed, and no quadratic part."""
+        with torch.no_grad():
+            linear = self.weight.new_empty(self.linear_weight.shape)
+            self.linear_weight.copy_(nn.init.kaiming_uniform_(linear, a=math.sqrt(5)))
+            self.quadratic_weight.zero_()
+            if self.bias is not None:
+                bound = 1 / math.sqrt(linear[0].numel())
+                self.bias.uniform_(-bound, bound)
+
+    def forward(self, input: Tensor) -> Tensor:
+        settings = self.kernel_size, self.stride, self.padding, self.dilation, self.groups, self.padding_mode
+        return functional.convolve(input, self.weight, self.bias, settings, self.backend)
+
+    def extra_repr(self) -> str:
+        defaults = {
+            "padding": (0, 0),
+            "dilation": (1, 1),
+            "groups": 1,
+            "padding_mode": "zeros",
+            "backend": "auto",
+        }
+        parts = [
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"
+        ]
+        parts += [f"{key}={getattr(self, key)!r}" for key in defaults if getattr(self, key) != defaults[key]]
+        return ", ".join(parts if self.bias is not None else [*parts, "bias=False"])
+
+
+def _read_channels(name: str, value: int, groups: int) -> int:
+    channels = read_integer(name, value, 1)
+    if channels % groups:
+        raise ValueError(f"{name} must be a multiple of groups={groups}, but is {channels}")
+    return channels
