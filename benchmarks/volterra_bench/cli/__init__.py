@@ -1,0 +1,38 @@
+"""The `volterra` command. Subcommands import torch and the plotting libraries only when they run."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from volterra_reports.errors import UserError
+
+# Each is a module here with one function of the same name.
+SUBCOMMANDS = ("bench", "report", "pick", "compare", "profile", "train", "inspect", "info")
+
+# typer does not export click's UsageError, the parent of every complaint about a command line.
+_UsageError: type[Exception] = typer.BadParameter.__bases__[0]
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for _name in SUBCOMMANDS:
+    if importlib.util.find_spec(f"{__name__}.{_name}"):
+        app.command(_name)(getattr(importlib.import_module(f"{__name__}.{_name}"), _name))
+
+
+@app.callback()
+def _volterra() -> None:
+    """Benchmark, pick and train second-order Volterra convolutions."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs the command and returns its exit status: 2 after a bad option or a `UserError`."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    try:
+        status = app(list(arguments) or ["--help"], prog_name="volterra", standalone_mode=False)
+    except (UserError, _UsageError) as error:
+        message = error.format_message() if hasattr(error, "format_message") else str(error)
+        print("volterra:", " ".join(message.splitlines()), file=sys.stderr)
+        return 2
+    return status or 0

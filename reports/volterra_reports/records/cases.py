@@ -1,0 +1,125 @@
+"""What one contender did on one problem. Times are seconds."""
+
+import statistics
+from dataclasses import dataclass, field
+from typing import Literal
+
+from volterra_reports.records.problems import Contender, Network, Pass, Problem
+
+Status = Literal["ok", "unsupported", "out of memory", "wrong"]
+# size: output size varies. kernel: kernel size varies. named: a headline shape. custom: the user's own.
+Sweep = Literal["size", "kernel", "named", "custom"]
+
+# Samples whose quartiles lie further apart than this share of the median are flagged as noisy.
+NOISY_SPREAD = 0.1
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Raw samples of one pass, in the order taken. None is ever dropped.
+
+    The contenders of a problem take turns, so equal indices were taken at nearly the same time.
+    """
+
+    # On a GPU, the kernels' time from a cold L2, without the host's gaps. On a CPU, the wall time.
+    samples: tuple[float, ...]
+    # On a GPU, the wall time of back-to-back eager calls, for each call. Empty on a CPU.
+    wall_samples: tuple[float, ...] = ()
+    # Indices of the samples during which the GPU held its clocks down for power or heat.
+    throttled: tuple[int, ...] = ()
+    # Indices of the samples that may include waits for the host, which could not enqueue the call in time.
+    host_bound: tuple[int, ...] = ()
+    # Useful work, and the least traffic that it needs. Zero for a network.
+    flops: int = 0
+    bytes_moved: int = 0
+    # The roofline's time for that work, over the median.
+    roofline_share: float | None = None
+
+    def __post_init__(self) -> None:
+        if not self.samples or min(self.samples + self.wall_samples) <= 0:
+            raise ValueError("a timing needs samples, all of them positive")
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    @property
+    def wall_median(self) -> float:
+        return statistics.median(self.wall_samples or self.samples)
+
+    @property
+    def quartiles(self) -> tuple[float, float]:
+        if len(self.samples) == 1:
+            return self.median, self.median
+        lower, _, upper = statistics.quantiles(self.samples, method="inclusive")
+        return lower, upper
+
+    @property
+    def flops_per_second(self) -> float:
+        return self.flops / self.median
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        lower, upper = self.quartiles
+        noisy = upper - lower > NOISY_SPREAD * self.median
+        raised = {"noisy": noisy, "throttled": self.throttled, "host-bound": self.host_bound}
+        return tuple(flag for flag, is_raised in raised.items() if is_raised)
+
+
+@dataclass(frozen=True)
+class Energy:
+    """The whole GPU's draw while eager steps ran back to back."""
+
+    joules_per_step: float
+    watts: float
+    sm_clock_mhz: int
+    memory_clock_mhz: int
+    throttle_reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    contender: Contender
+    status: Status
+    # Why the status is not ok.
+    reason: str = ""
+    # Empty if the case did not run. A wrong case is timed too. A network has only a step.
+    timings: dict[Pass, Timing] = field(default_factory=dict)
+    # The first step, with any compiling and tuning.
+    first_call_seconds: float | None = None
+    # The most that a step allocates beyond its operands, results included.
+    peak_bytes: int | None = None
+    # What the forward keeps for the backward, parameters excluded.
+    saved_bytes: int | None = None
+    energy: Energy | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerCase(Case):
+    # A name such as `stem`, or else the shape's label.
+    name: str
+    problem: Problem
+    sweeps: tuple[Sweep, ...] = ()
+    # Relative L2 error against float64 of output, grad_input, grad_weight and, with a bias, grad_bias.
+    # None stands for a result that is not finite.
+    errors: dict[str, float | None] = field(default_factory=dict)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.problem.precision} {self.problem.layout} {self.contender.label}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkCase(Case):
+    """The `linear` contender is the same network with no Volterra layer."""
+
+    problem: Network
+
+    @property
+    def label(self) -> str:
+        return f"{self.problem.name} {self.problem.precision} {self.problem.layout} {self.contender.label}"
+
+    @property
+    def images_per_second(self) -> float | None:
+        """By the wall clock, which is what training sees."""
+        return self.problem.batch / self.timings["step"].wall_median if "step" in self.timings else None

@@ -1,0 +1,121 @@
+"""Saves and loads records. A record is a dataclass whose file names its format and that format's version."""
+
+import dataclasses
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from volterra_reports.errors import UserError
+from volterra_reports.records.decoding import decode
+
+FORMATS = ("volterra-benchmark", "volterra-training")
+
+
+class Record(Protocol):
+    FORMAT: ClassVar[str]
+    FORMAT_VERSION: ClassVar[int]
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+RecordT = TypeVar("RecordT", bound=Record)
+
+
+@dataclass(frozen=True, order=True)
+class BadFile:
+    path: Path
+    cause: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.cause}"
+
+
+@dataclass(frozen=True)
+class Loaded(Generic[RecordT]):
+    records: dict[Path, RecordT]
+    bad_files: tuple[BadFile, ...]
+
+
+def load_records(kind: type[RecordT], paths: Iterable[Path]) -> Loaded[RecordT]:
+    """Reads files, and every `.json` under folders. Records of our other formats are passed over.
+
+    A file that is no record at all is bad for every `kind`, with an equal `BadFile`.
+    """
+    records, bad_files = {}, []
+    found = (file for path in paths for file in (sorted(path.rglob("*.json")) if path.is_dir() else [path]))
+    for file in {file.resolve(): file for file in found}.values():
+        try:
+            document = _read_document(file)
+            if document["format"] == kind.FORMAT:
+                records[file] = from_document(kind, document)
+        except ValueError as error:
+            bad_files.append(BadFile(file, str(error)))
+    return Loaded(records, tuple(bad_files))
+
+
+def load_record(kind: type[RecordT], path: Path) -> RecordT:
+    """Reads one file, or raises `UserError` with the cause."""
+    try:
+        return from_document(kind, _read_document(path))
+    except ValueError as error:
+        raise UserError(str(BadFile(path, str(error)))) from error
+
+
+def save_record(record: Record, path: Path) -> None:
+    save_document(to_document(record), path)
+
+
+def to_document(record: Record) -> dict[str, Any]:
+    return {"format": record.FORMAT, "format_version": record.FORMAT_VERSION, **dataclasses.asdict(record)}
+
+
+def from_document(kind: type[RecordT], document: dict[str, Any]) -> RecordT:
+    if document["format"] != kind.FORMAT:
+        raise ValueError(f"holds {document['format']} results, not {kind.FORMAT}")
+    version = document.get("format_version")
+    if type(version) is not int or version < 1:
+        raise ValueError("damaged: it has no format version")
+    if version > kind.FORMAT_VERSION:
+        raise ValueError(
+            f"format version {version} is newer than this release reads ({kind.FORMAT_VERSION}): "
+            "upgrade volterra-conv"
+        )
+    try:
+        record: RecordT = decode(kind, document)
+    except ValueError as error:
+        raise ValueError(f"damaged: {error}") from error
+    return record
+
+
+def save_document(document: dict[str, Any], path: Path) -> None:
+    """Writes a line for each key and listed record, which is small and diffs well, and never half a file."""
+    lines = []
+    for key, value in document.items():
+        is_table = isinstance(value, list | tuple) and value and isinstance(value[0], dict)
+        text = "[\n" + ",\n".join(map(_compact, value)) + "\n]" if is_table else _compact(value)
+        lines.append(f"{_compact(key)}: {text}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    partial.replace(path)
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def _read_document(path: Path) -> dict[str, Any]:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise ValueError(f"cannot be read: {error.strerror}") from error
+    if not content.strip():
+        raise ValueError("the file is empty")
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"truncated, or not JSON: {error}") from error
+    if not isinstance(document, dict) or document.get("format") not in FORMATS:
+        raise ValueError("not a volterra-conv result")
+    return document

@@ -1,0 +1,137 @@
+"""What is measured: a layer or a network at one precision, and who runs it."""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+Pair = tuple[int, int]
+# fp32 is strict; tf32 is float32 tensors with TF32 allowed, which is PyTorch's default for GPU convolutions.
+Precision = Literal["fp32", "tf32", "bf16", "fp16", "fp64"]
+Layout = Literal["nchw", "nhwc"]
+# A step is the forward and the backward, which gives the input and weight gradients.
+Pass = Literal["forward", "backward", "step"]
+
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)
+LAYOUTS: tuple[Layout, ...] = get_args(Layout)
+PASSES: tuple[Pass, ...] = get_args(Pass)
+
+# nn.Conv2d without and with a bias. They compute another function, so they are controls and never win.
+LINEAR = "linear"
+LINEAR_WITH_BIAS = "linear-bias"
+CONTROLS = (LINEAR, LINEAR_WITH_BIAS)
+
+# The largest relative L2 error against float64 that still counts as right.
+TOLERANCES: dict[Precision, float] = {"fp32": 1e-5, "tf32": 1e-3, "bf16": 1e-2, "fp16": 2e-3, "fp64": 1e-12}
+
+
+@dataclass(frozen=True, order=True)
+class Shape:
+    batch: int
+    in_channels: int
+    out_channels: int
+    height: int
+    width: int
+    kernel_size: Pair = (3, 3)
+    stride: Pair = (1, 1)
+    padding: Pair = (1, 1)
+    dilation: Pair = (1, 1)
+    groups: int = 1
+
+    def __post_init__(self) -> None:
+        sizes = (self.batch, self.in_channels, self.out_channels, self.height, self.width, self.groups)
+        if min(*sizes, *self.kernel_size, *self.stride, *self.dilation) < 1:
+            raise ValueError("every size must be at least 1")
+        if min(self.padding) < 0:
+            raise ValueError("padding must not be negative")
+        if self.in_channels % self.groups or self.out_channels % self.groups:
+            raise ValueError(f"groups ({self.groups}) must divide both channel counts")
+        if min(self.output_size) < 1:
+            raise ValueError("the kernel is larger than the padded image")
+
+    @property
+    def output_size(self) -> Pair:
+        return self._output_extent(self.height, 0), self._output_extent(self.width, 1)
+
+    def _output_extent(self, extent: int, axis: int) -> int:
+        reach = self.dilation[axis] * (self.kernel_size[axis] - 1)
+        return (extent + 2 * self.padding[axis] - reach - 1) // self.stride[axis] + 1
+
+    @property
+    def output_pixels(self) -> int:
+        """The paper's Ho·Wo."""
+        return self.output_size[0] * self.output_size[1]
+
+    @property
+    def taps(self) -> int:
+        """The paper's n."""
+        return self.kernel_size[0] * self.kernel_size[1]
+
+    @property
+    def label(self) -> str:
+        """Such as `128x3x32x32-o160-k3`. `parse_shape` reads it back."""
+        parts = [f"{self.batch}x{self.in_channels}x{self.height}x{self.width}", f"o{self.out_channels}"]
+        for letter, pair, usual in (
+            ("k", self.kernel_size, None),
+            ("s", self.stride, (1, 1)),
+            ("d", self.dilation, (1, 1)),
+            ("p", self.padding, half_padding(self.kernel_size, self.dilation)),
+            ("g", (self.groups, self.groups), (1, 1)),
+        ):
+            if pair != usual:
+                parts.append(f"{letter}{pair[0]}" if pair[0] == pair[1] else f"{letter}{pair[0]}x{pair[1]}")
+        return "-".join(parts)
+
+
+def half_padding(kernel_size: Pair, dilation: Pair) -> Pair:
+    """Half the dilated kernel, rounded down."""
+    height, width = ((step * (size - 1) + 1) // 2 for size, step in zip(kernel_size, dilation, strict=True))
+    return height, width
+
+
+@dataclass(frozen=True, order=True)
+class Problem:
+    """One layer to compute. Cases with equal problems may be set against each other."""
+
+    shape: Shape
+    precision: Precision
+    layout: Layout
+
+    @property
+    def label(self) -> str:
+        return f"{self.shape.label} {self.precision} {self.layout}"
+
+
+@dataclass(frozen=True, order=True)
+class Network:
+    """A training step of a Wide ResNet on CIFAR-sized images: forward, backward and the SGD update."""
+
+    depth: int
+    width: int
+    quadratic: Literal["stem", "all"]
+    batch: int
+    precision: Precision
+    layout: Layout
+
+    @property
+    def name(self) -> str:
+        return f"wrn-{self.quadratic}"
+
+    @property
+    def label(self) -> str:
+        model = f"WRN-{self.depth}-{self.width} quadratic={self.quadratic}"
+        return f"{model} batch={self.batch} {self.precision} {self.layout}"
+
+
+@dataclass(frozen=True, order=True)
+class Contender:
+    """A backend or one of `CONTROLS`, eager or under torch.compile."""
+
+    backend: str
+    compiled: bool = False
+
+    @property
+    def is_control(self) -> bool:
+        return self.backend in CONTROLS
+
+    @property
+    def label(self) -> str:
+        return f"{self.backend}-compiled" if self.compiled else self.backend

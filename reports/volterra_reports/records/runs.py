@@ -1,0 +1,68 @@
+"""One run of the suite: its cases and the machine they ran on."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
+
+from volterra_reports.records.cases import LayerCase, NetworkCase
+from volterra_reports.records.problems import Precision
+
+
+@dataclass(frozen=True, order=True)
+class Hardware:
+    """Runs are from the same machine, as far as timings go, when their `identity` is equal."""
+
+    device_type: Literal["cpu", "cuda"]
+    device_name: str
+    memory_bytes: int
+    cpu_name: str
+    # torch's threads, which decide a CPU's speed as much as its model does.
+    threads: int
+
+    @property
+    def identity(self) -> tuple[str, int | None]:
+        return self.device_name, self.threads if self.device_type == "cpu" else None
+
+    @property
+    def label(self) -> str:
+        name, threads = self.identity
+        return name if threads is None else f"{name}, {threads} thread{'s' * (threads != 1)}"
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """Ceilings measured on this machine: a large copy, and the best dense product at each precision."""
+
+    bytes_per_second: float
+    flops_per_second: dict[Precision, float]
+
+    def __post_init__(self) -> None:
+        if min([self.bytes_per_second, *self.flops_per_second.values()]) <= 0:
+            raise ValueError("a roofline must be positive")
+
+    def floor_seconds(self, flops: int, bytes_moved: int, precision: Precision) -> float:
+        return max(flops / self.flops_per_second[precision], bytes_moved / self.bytes_per_second)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    FORMAT: ClassVar[str] = "volterra-benchmark"
+    FORMAT_VERSION: ClassVar[int] = 1
+
+    name: str
+    # ISO 8601 in UTC, so that it sorts as text.
+    started: str
+    grid: Literal["default", "full", "custom"]
+    # Whether the run stopped before its last case.
+    interrupted: bool = False
+    hardware: Hardware
+    # Of python, torch, volterra-conv and, on a GPU, cuda, cudnn and the driver.
+    versions: dict[str, str] = field(default_factory=dict)
+    # torch's switches, as set for each precision of the run.
+    switches: dict[Precision, dict[str, str]] = field(default_factory=dict)
+    # Ends in `-dirty` if tracked files had changed. None outside a git checkout.
+    commit: str | None = None
+    # A digest of each backend's code. Timings of a backend hold only for an equal digest.
+    kernels: dict[str, str] = field(default_factory=dict)
+    roofline: Roofline | None = None
+    layers: tuple[LayerCase, ...] = ()
+    networks: tuple[NetworkCase, ...] = ()

@@ -1,0 +1,37 @@
+"""Reads the label of a shape, as users type it."""
+
+import re
+
+from volterra_reports.errors import UserError
+from volterra_reports.records.problems import Pair, Shape, half_padding
+
+SHAPE_SYNTAX = "BxCxHxW-oOUT[-kKERNEL][-sSTRIDE][-dDILATION][-pPADDING][-gGROUPS], as in 128x3x32x32-o160-k3"
+
+_LABEL = re.compile(r"(\d{1,9}(?:x\d{1,9}){3})((?:-[og]\d{1,9}|-[ksdp]\d{1,9}(?:x\d{1,9})?)+)")
+
+
+def parse_shape(text: str) -> Shape:
+    """The inverse of `Shape.label`. The kernel defaults to 3, and the padding to half the dilated kernel."""
+    match = _LABEL.fullmatch(text.strip().lower().replace("×", "x"))
+    parts = match[2].split("-")[1:] if match else []
+    given = {part[0]: _pair(part[1:]) for part in parts}
+    if not match or "o" not in given or len(given) < len(parts):
+        raise UserError(f"{text!r} is not a shape: write {SHAPE_SYNTAX}")
+    batch, channels, height, width = map(int, match[1].split("x"))
+    kernel_size, dilation = given.get("k", (3, 3)), given.get("d", (1, 1))
+    try:
+        return Shape(
+            *(batch, channels, given["o"][0], height, width),
+            kernel_size=kernel_size,
+            stride=given.get("s", (1, 1)),
+            padding=given.get("p", half_padding(kernel_size, dilation)),
+            dilation=dilation,
+            groups=given.get("g", (1, 1))[0],
+        )
+    except ValueError as error:
+        raise UserError(f"shape {text!r}: {error}") from error
+
+
+def _pair(text: str) -> Pair:
+    first, _, second = text.partition("x")
+    return int(first), int(second or first)
