@@ -4,8 +4,7 @@ import zlib
 from dataclasses import dataclass
 from typing import Any
 
-LINEAR = "linear"
-"""The ordinary convolution that a Volterra layer replaces: a yardstick, never a rival."""
+from volterra_reports.records import CONTROLS, LINEAR, LINEAR_WITH_BIAS
 
 # Okabe and Ito's palette, which stays distinct under the common kinds of colour blindness.
 # The order is that of legends and tables.
@@ -16,11 +15,12 @@ _KNOWN = {
     "unfold": ("#E69F00", "^"),
     "features": ("#CC79A7", "v"),
     "auto": ("#56B4E9", "p"),
-    LINEAR: ("#555555", "X"),
+    LINEAR: ("#444444", "X"),
+    LINEAR_WITH_BIAS: ("#999999", "P"),
 }
 # For backends added later: the darker colours of Paul Tol's muted scheme.
 _SPARE_COLORS = ("#332288", "#882255", "#999933", "#117733")
-_SPARE_MARKERS = ("<", ">", "h", "P", "*")
+_SPARE_MARKERS = ("<", ">", "h", "d", "*")
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ def style_of(backend: str, compiled: bool = False) -> Style:
     key = zlib.crc32(backend.encode(errors="replace"))
     spare = _SPARE_COLORS[key % len(_SPARE_COLORS)], _SPARE_MARKERS[key % len(_SPARE_MARKERS)]
     color, marker = _KNOWN.get(backend, spare)
-    linestyle = "--" if compiled else ":" if backend == LINEAR else "-"
+    linestyle = "--" if compiled else ":" if backend in CONTROLS else "-"
     return Style(color, marker, linestyle, hollow=compiled)
 
 
 def display_order(backend: str) -> tuple[bool, int, str]:
     """A sort key: the fused backends, the plain ones, unknown ones, and the linear convolution last."""
     known = list(_KNOWN)
-    return backend == LINEAR, known.index(backend) if backend in known else len(known), backend
+    return backend in CONTROLS, known.index(backend) if backend in known else len(known), backend

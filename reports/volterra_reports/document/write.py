@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 
 from volterra_reports.document.blocks import Block, Figure, Section, Table
+from volterra_reports.document.folder import write_folder
 from volterra_reports.document.markdown import to_markdown
 from volterra_reports.document.png import render_png
 from volterra_reports.document.tables import table_to_csv, table_to_latex
@@ -19,9 +20,7 @@ MARKDOWN = "report.md"
 
 def write_document(title: str, sections: Sequence[Section], folder: Path) -> Path:
     """Write every format, and return the path of the page."""
-    for name, content in render_document(title, sections).items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content)
+    write_folder(render_document(title, sections), folder)
     return folder / PAGE
 
 

@@ -1,0 +1,1 @@
+"""The report's sections on benchmark runs, one module each."""

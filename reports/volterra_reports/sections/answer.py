@@ -1,0 +1,107 @@
+"""The opening section: which backend, by how much, on what."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from volterra_reports.document import Block, Cell, Figure, Heading, Section, Table, Text
+from volterra_reports.machines import Layers, Machine, contenders
+from volterra_reports.picking import WINNER_COLUMNS, answer_from, usage, verdict, winner_cells
+from volterra_reports.sections import cells, plots
+from volterra_reports.units import times
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+
+_STEP = (
+    "Median time of a step (forward, input gradient and weight gradient), with its quartiles. "
+    "On a GPU it is device time from a cold L2. "
+    "linear is the ordinary convolution of the same shape: a yardstick, not a rival."
+)
+
+
+def answer_section(machines: Sequence[Machine], notices: Sequence[str]) -> Section:
+    machines = [machine for machine in machines if machine.layers]
+    blocks: list[Block] = []
+    for machine in machines:
+        answer = answer_from(machine, machine.featured)
+        if answer.picks:
+            blocks += [Text(verdict(answer), lead=True), usage(answer)]
+        else:
+            blocks.append(Text(f"On {machine.label}, no backend both ran and was right.", lead=True))
+        blocks += map(Text, answer.caveats)
+    blocks += map(Text, notices)
+    if machines:
+        blocks.append(_step_figure("headline", [(machine, machine.featured) for machine in machines]))
+    for machine in machines:
+        blocks += [Heading(machine.label), *_tables(f"named-{machine.label}", machine.featured)]
+        if custom := [contest for contest in machine.sweep("custom") if contest not in machine.featured]:
+            name = f"custom-{machine.label}"
+            blocks += [Heading(f"{machine.label}: further shapes"), _step_figure(name, [(machine, custom)])]
+            blocks += _tables(name, custom)
+    return Section("The answer", blocks)
+
+
+def _step_figure(name: str, panels: Sequence[tuple[Machine, Sequence[Layers]]]) -> Figure:
+    everything = [contest for _, contests in panels for contest in contests]
+
+    def draw(figure: "matplotlib.figure.Figure") -> None:
+        heights = [len(contests) for _, contests in panels]
+        grid = figure.subplots(len(panels), squeeze=False, height_ratios=heights)
+        for axes, (machine, contests) in zip(grid.flat, panels, strict=True):
+            plots.draw_rows(axes, contests, lambda case: plots.quartiles_ms(case.timings.get("step")))
+            axes.set_title(plots.shortened(machine.label, 70), loc="left", fontweight="bold")
+            axes.set_xlabel("step time (ms, log scale)")
+            for row, contest in enumerate(contests):
+                lead, against = _margin(contest)
+                place = {
+                    "xy": (1, row),
+                    "xycoords": axes.get_yaxis_transform(),
+                    "textcoords": "offset points",
+                }
+                axes.annotate(lead, xytext=(8, 1), fontweight="bold", **place)
+                axes.annotate(against, xytext=(8, -9), fontsize=8, color="#555555", **place)
+        plots.add_legend(figure, contenders(everything))
+
+    caption = f"{_STEP} On the right, the winner's speed-up over the best other backend in the same run."
+    size = plots.WIDTH, plots.rows_height(len(everything), len(panels))
+    return Figure(name, caption + plots.absences(everything), draw, size)
+
+
+def _margin(contest: Layers) -> tuple[str, str]:
+    """Two lines on who won, and by how much."""
+    outcome = contest.outcome()
+    if outcome is None:
+        return "no winner", ""
+    winner = plots.shortened(outcome.winner.contender.label, 24)
+    if outcome.rival is None or outcome.speedup is None:
+        return winner, "no rival"
+    rival = plots.shortened(outcome.rival.contender.label, 24)
+    if outcome.is_tie:
+        return winner, f"ties with {rival}"
+    return f"{winner} {times(outcome.speedup)}", f"as fast as {rival}"
+
+
+def _tables(name: str, contests: Sequence[Layers]) -> list[Table]:
+    columns = ["Problem", *WINNER_COLUMNS, "Time over linear", "Share of roofline (%)", "Peak memory (MB)"]
+    caption = "The fastest backend for a step. The roofline is the ceiling measured on this machine."
+    return [
+        Table(name, caption, columns, [_summary(contest, len(columns)) for contest in contests]),
+        cells.time_table(
+            f"{name}-step", "Step time of every backend; winners and ties in bold.", contests, "step", False
+        ),
+    ]
+
+
+def _summary(contest: Layers, width: int) -> list[Cell]:
+    outcome = contest.outcome()
+    if outcome is None:
+        nothing = Cell("none", note="No backend both ran and was right.")
+        return [cells.title(contest)] + [nothing] * (width - 1)
+    linear = contest.linear_seconds()
+    return [
+        cells.title(contest),
+        *winner_cells(outcome, "step"),
+        cells.ratio(outcome.seconds / linear if linear else None),
+        cells.percent(outcome.winner.timings["step"].roofline_share),
+        cells.megabytes(outcome.winner.peak_bytes),
+    ]

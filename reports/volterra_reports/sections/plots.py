@@ -1,0 +1,102 @@
+"""Drawing that several sections share."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from volterra_reports.machines import CaseT, Contest, contenders
+from volterra_reports.records import Contender, Timing
+from volterra_reports.style import Style, style_of
+from volterra_reports.units import MILLI, counted, listed
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+WIDTH = 9.0
+
+# A value, and the ends of its spread.
+Spread = tuple[float, float, float]
+
+
+def look(contender: Contender) -> Style:
+    return style_of(contender.backend, contender.compiled)
+
+
+def quartiles_ms(timing: Timing | None) -> Spread | None:
+    if timing is None:
+        return None
+    lower, upper = timing.quartiles
+    return timing.median / MILLI, lower / MILLI, upper / MILLI
+
+
+def exactly(value: float | None, unit: float = 1.0) -> Spread | None:
+    """A value with no spread. Zero has no place on a logarithmic axis."""
+    return (value / unit,) * 3 if value else None
+
+
+def add_legend(figure: "Figure", shown: Sequence[Contender], joined: bool = False) -> None:
+    from matplotlib.lines import Line2D
+
+    handles = [Line2D([], [], **(look(each).line if joined else look(each).point)) for each in shown]
+    columns = len(shown) if len(shown) <= 7 else 5
+    figure.legend(
+        handles,
+        [contender.label for contender in shown],
+        loc="outside upper center",
+        ncols=max(1, columns),
+        handletextpad=0.3,
+        columnspacing=1.2,
+    )
+
+
+def rows_height(rows: int, panels: int = 1) -> float:
+    """The height, in inches, of a figure of `draw_rows` panels, one above the other."""
+    return 0.35 + 0.75 * panels + 0.38 * rows
+
+
+def draw_rows(
+    axes: "Axes", contests: Sequence[Contest[CaseT]], measure: Callable[[CaseT], Spread | None]
+) -> None:
+    """A row for each contest and a marker for each sound case, on a logarithmic axis."""
+    shown = contenders(contests)
+    axes.set_xscale("log")
+    for index, contender in enumerate(shown):
+        # Each contender has its own height within the row, so that ties stay visible.
+        offset = 0.5 * ((index + 0.5) / len(shown) - 0.5)
+        cases = [(row, contest.cases.get(contender)) for row, contest in enumerate(contests)]
+        measured = [(row, measure(case)) for row, case in cases if case and case.status == "ok"]
+        if points := [(row + offset, *spread) for row, spread in measured if spread]:
+            heights, values, lows, highs = zip(*points, strict=True)
+            axes.hlines(heights, lows, highs, color=look(contender).color, linewidth=1.2)
+            axes.plot(values, heights, markersize=6.5, **look(contender).point)
+    for row in range(0, len(contests), 2):
+        axes.axhspan(row - 0.5, row + 0.5, color="#f5f5f5", linewidth=0, zorder=0)
+    axes.set_yticks(range(len(contests)), [_row_label(contest) for contest in contests], fontsize=8)
+    axes.set_ylim(len(contests) - 0.5, -0.5)
+    axes.tick_params(axis="y", length=0)
+    axes.grid(visible=False, axis="y")
+
+
+def _row_label(contest: Contest[CaseT]) -> str:
+    label = shortened(contest.label)
+    return label if contest.name == contest.size else f"{label}\n{contest.size}"
+
+
+def shortened(text: str, limit: int = 48) -> str:
+    """Text that leaves room for the plot."""
+    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+
+
+def absences(contests: Iterable[Contest[CaseT]]) -> str:
+    """A sentence for a caption on the cases that a figure lacks; empty if there are none."""
+    places = defaultdict(list)
+    for contest in contests:
+        for case in contest.cases.values():
+            if case.status != "ok":
+                places[f"{case.contender.label} is {case.status}"].append(contest.label)
+    clauses = [
+        f"{what} at {listed(where) if len(where) <= 3 else counted(len(where), 'problem')}"
+        for what, where in places.items()
+    ]
+    return f" Not drawn: {'; '.join(clauses)}." if clauses else ""

@@ -1,0 +1,105 @@
+"""Useful FLOP/s against the ceilings measured on each machine."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from volterra_reports.document import Block, Cell, Figure, Heading, Section, Text
+from volterra_reports.machines import Layers, Machine, contenders
+from volterra_reports.records import LayerCase, Precision, Roofline
+from volterra_reports.sections import cells, plots
+from volterra_reports.units import GIGA, figures
+
+if TYPE_CHECKING:
+    import matplotlib.figure
+    from matplotlib.axes import Axes
+
+_INTRODUCTION = (
+    "Each marker is one step. Only useful work counts, and only the traffic that no method could avoid, "
+    "so a problem's backends stand in one column and the gap to the roof is what is left to win. "
+    "The linear convolution does less work, and stands further left."
+)
+
+
+def roofline_section(machines: Sequence[Machine]) -> Section:
+    blocks = [block for machine in machines for block in _blocks(machine)]
+    return Section("Roofline", blocks and [Text(_INTRODUCTION), *blocks])
+
+
+def _blocks(machine: Machine) -> list[Block]:
+    panels: dict[Precision, list[Layers]] = defaultdict(list)
+    roofs: dict[Precision, Roofline] = {}
+    for contest in sorted(machine.featured, key=lambda contest: contest.run.started):
+        precision, roofline = contest.first.problem.precision, contest.run.roofline
+        if roofline and precision in roofline.flops_per_second and any(map(_position, contest.sound)):
+            panels[precision].append(contest)
+            roofs[precision] = roofline
+    if not panels:
+        return []
+    drawn = [contest for contests in panels.values() for contest in contests]
+
+    def draw(figure: "matplotlib.figure.Figure") -> None:
+        grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)
+        for axes, (precision, contests) in zip(grid.flat, panels.items(), strict=True):
+            _draw_panel(axes, contests, roofs[precision], precision)
+        grid[0, 0].set_ylabel("useful work (GFLOP/s)")
+        plots.add_legend(figure, contenders(drawn))
+
+    caption = f"{machine.label}; log scales. The roof is that of the latest run drawn.{plots.absences(drawn)}"
+    return [
+        Heading(machine.label),
+        Figure(f"roofline-{machine.label}", caption, draw, (plots.WIDTH, 4.0)),
+        cells.contender_table(
+            f"roofline-{machine.label}",
+            "Every problem's step, as a share of its own run's roofline.",
+            "%",
+            machine.layers,
+            _share,
+        ),
+    ]
+
+
+def _share(_: Layers, case: LayerCase) -> Cell:
+    return cells.percent(case.timings["step"].roofline_share if "step" in case.timings else None)
+
+
+def _position(case: LayerCase) -> tuple[float, float] | None:
+    """FLOP for each byte, and GFLOP/s."""
+    step = case.timings.get("step")
+    if step is None or min(step.flops, step.bytes_moved) <= 0:
+        return None
+    return step.flops / step.bytes_moved, step.flops_per_second / GIGA
+
+
+def _draw_panel(axes: "Axes", contests: Sequence[Layers], roofline: Roofline, precision: Precision) -> None:
+    ceiling, bandwidth = roofline.flops_per_second[precision] / GIGA, roofline.bytes_per_second / GIGA
+    ridge = ceiling / bandwidth
+    intensities = [ridge]
+    names: dict[float, list[str]] = defaultdict(list)
+    for contest in contests:
+        placed = [(case, position) for case in contest.sound if (position := _position(case))]
+        for case, position in placed:
+            axes.plot(*position, **plots.look(case.contender).point)
+            intensities.append(position[0])
+        if column := [position[0] for case, position in placed if not case.contender.is_control]:
+            # Columns too close for a name each share one.
+            near = next((other for other in names if 0.85 < other / column[0] < 1.18), column[0])
+            names[near].append(contest.name)
+    for intensity, sharing in names.items():
+        axes.annotate(
+            plots.shortened(", ".join(sharing), 30),
+            (intensity, 0.02),
+            xycoords=axes.get_xaxis_transform(),
+            xytext=(-5, 0),
+            textcoords="offset points",
+            rotation=90,
+            ha="right",
+            fontsize=7.5,
+            color="#555555",
+        )
+        axes.axvline(intensity, color="#cccccc", linewidth=0.7, zorder=1)
+    corners = [min(intensities) / 1.5, ridge, max(intensities) * 1.5]
+    axes.plot(corners, [min(ceiling, bandwidth * corner) for corner in corners], color="black")
+    axes.set(xscale="log", yscale="log", xlabel="arithmetic intensity (FLOP/byte)")
+    axes.set_title(f"{precision}: {figures(ceiling)} GFLOP/s, {figures(bandwidth)} GB/s")
+    axes.grid(visible=False, axis="x")
