@@ -1,0 +1,76 @@
+// The module volterra._cpu. ops/volterra/backends/cpu.py is its only caller, and checks every argument.
+#include "../bindings.h"
+
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "kernels.h"
+
+namespace py = pybind11;
+
+namespace volterra::cpu {
+namespace {
+
+struct Width {
+  int bits;
+  const Kernels *float32, *float64;
+};
+
+// Those that this processor runs, widest first.
+const std::vector<Width>& widths() {
+  static const std::vector<Width> found = [] {
+    std::vector<Width> widths;
+#ifdef VOLTERRA_X86
+    if (__builtin_cpu_supports("avx512f"))
+      widths.push_back({512, &float_512::kKernels, &double_512::kKernels});
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+      widths.push_back({256, &float_256::kKernels, &double_256::kKernels});
+    }
+#endif
+    widths.push_back({128, &float_128::kKernels, &double_128::kKernels});
+    return widths;
+  }();
+  return found;
+}
+
+const Kernels& kernels_for(const Problem& problem, int bits) {
+  for (const Width& width : widths()) {
+    if (width.bits == bits && problem.dtype == Dtype::float32) return *width.float32;
+    if (width.bits == bits && problem.dtype == Dtype::float64) return *width.float64;
+  }
+  throw std::invalid_argument("no " + std::to_string(bits) + "-bit kernels run this dtype on this processor");
+}
+
+template <class TensorsArg, class Tensors>
+void bind(py::module_& module, const std::string& name, Pass<Tensors> Kernels::* pass) {
+  module.def((name + "_workspace_bytes").c_str(),
+             [pass](const python::ProblemArg& arg, int bits, int threads) {
+               const Problem problem = python::to_problem(arg);
+               return (kernels_for(problem, bits).*pass).workspace_bytes(problem, threads);
+             });
+  module.def(
+      name.c_str(),
+      [pass](const python::ProblemArg& arg, const TensorsArg& tensors, python::Address workspace, int bits,
+             int threads) {
+        const Problem problem = python::to_problem(arg);
+        (kernels_for(problem, bits).*pass)
+            .run(problem, python::to_tensors(tensors), static_cast<char*>(python::to_pointer(workspace)),
+                 threads);
+      },
+      py::call_guard<py::gil_scoped_release>());
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_cpu, module) {
+  module.def("vector_bits", [] {
+    std::vector<int> bits;
+    for (const Width& width : widths()) bits.push_back(width.bits);
+    return bits;
+  });
+  bind<python::ForwardArg>(module, "forward", &Kernels::forward);
+  bind<python::BackwardArg>(module, "backward", &Kernels::backward);
+}
+
+}  // namespace volterra::cpu
