@@ -131,9 +131,19 @@ class Machine:
 
     @property
     def featured(self) -> list[Layers]:
-        """The problems to lead with: the named shapes, or else the user's own, or else the largest."""
+        """The problems to lead with: the named shapes, or else the user's own, or else a sweep's largest."""
         by_work = sorted(self.layers, key=lambda contest: _work(contest.first.problem))
-        return self.sweep("named") or self.sweep("custom") or by_work[-1:]
+        return self.sweep("named") or self._outside_scaling or by_work[-1:]
+
+    @property
+    def further(self) -> list[Layers]:
+        """The user's own shapes and other precisions, where the named shapes lead."""
+        others = [contest for contest in self._outside_scaling if "named" not in contest.sweeps]
+        return others if self.sweep("named") else []
+
+    @property
+    def _outside_scaling(self) -> list[Layers]:
+        return [contest for contest in self.layers if "custom" in contest.sweeps or not contest.sweeps]
 
 
 def by_machine(runs: Iterable[Run], kernels: Mapping[str, str] | None = None) -> list[Machine]:
@@ -149,6 +159,12 @@ def contenders(contests: Iterable[Contest[CaseT]]) -> list[Contender]:
     """Everyone in these contests, in the order of legends and columns."""
     everyone = {contender for contest in contests for contender in contest.cases}
     return sorted(everyone, key=lambda contender: (display_order(contender.backend), contender.compiled))
+
+
+def entered(run: Run, cases: Iterable[CaseT]) -> list[CaseT]:
+    """Without the other kind of device's fused backend, which is named after it and never had a chance."""
+    foreign = {"cpu": "cuda", "cuda": "cpu"}[run.hardware.device_type]
+    return [case for case in cases if (case.contender.backend, case.status) != (foreign, "unsupported")]
 
 
 def _machine(runs: Sequence[Run], kernels: Mapping[str, str] | None) -> Machine:
@@ -169,7 +185,7 @@ def _best_contests(
     sweeps: dict[Problem | Network, set[Sweep]] = defaultdict(set)
     for run, cases in runs:
         fields: dict[Problem | Network, dict[Contender, CaseT]] = defaultdict(dict)
-        for case in cases:
+        for case in entered(run, cases):
             fields[case.problem][case.contender] = case
             sweeps[case.problem].update(case.sweeps if isinstance(case, LayerCase) else ())
         for problem, field in fields.items():

@@ -82,9 +82,7 @@ def _labels(machines: Sequence[Machine]) -> str:
 
 def _matching(machine: Machine, question: Question) -> list[Layers]:
     if question.shape is None:
-        contests = machine.featured + [
-            each for each in machine.sweep("custom") if each not in machine.featured
-        ]
+        contests = machine.featured + machine.further
     elif not (contests := [each for each in machine.layers if each.name == question.shape]):
         if not question.shape[:1].isdigit():
             names = ", ".join(dict.fromkeys(each.name for each in machine.featured)) or "none"

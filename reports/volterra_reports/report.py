@@ -16,6 +16,7 @@ from volterra_reports.sections.networks import networks_section
 from volterra_reports.sections.roofline import roofline_section
 from volterra_reports.sections.runs import cases_csv, runs_section
 from volterra_reports.sections.scaling import scaling_section
+from volterra_reports.training import training_section
 from volterra_reports.units import counted
 
 TITLE = "Volterra convolution: measured results"
@@ -42,5 +43,6 @@ def report_sections(results: Results) -> list[Section]:
         calls_section(machines),
         energy_section(machines),
         networks_section(machines),
+        training_section(results.trainings),
         runs_section(machines, results.bad_files),
     ]

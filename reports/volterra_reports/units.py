@@ -6,6 +6,7 @@ from collections.abc import Iterable
 MILLI = 1e-3
 MEGA = 1e6
 GIGA = 1e9
+TERA = 1e12
 
 
 def figures(value: float) -> str:

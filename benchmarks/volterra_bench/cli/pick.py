@@ -60,6 +60,6 @@ def print_pick(run: "Run") -> None:
 
 def _installed(device: str | None) -> tuple["Hardware", dict[str, str]]:
     """This machine's device, and the digests of the kernels installed."""
-    from volterra_bench.measuring import machine
+    from volterra_bench import machine
 
-    return machine.describe_hardware(machine.resolve_device(device)), machine.kernel_digests()
+    return machine.describe_hardware(machine.find_device(device)), machine.kernel_digests()

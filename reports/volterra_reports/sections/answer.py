@@ -7,13 +7,14 @@ from volterra_reports.document import Block, Cell, Figure, Heading, Section, Tab
 from volterra_reports.machines import Layers, Machine, contenders
 from volterra_reports.picking import WINNER_COLUMNS, answer_from, usage, verdict, winner_cells
 from volterra_reports.sections import cells, plots
-from volterra_reports.units import times
+from volterra_reports.units import duration, times
 
 if TYPE_CHECKING:
     import matplotlib.figure
 
 _STEP = (
-    "Median time of a step (forward, input gradient and weight gradient), with its quartiles. "
+    "Each row is batch × image, channels in → out, kernel. Markers are the median time of a step "
+    "(forward, input gradient and weight gradient), with its quartiles. "
     "On a GPU it is device time from a cold L2. "
     "linear is the ordinary convolution of the same shape: a yardstick, not a rival."
 )
@@ -34,10 +35,13 @@ def answer_section(machines: Sequence[Machine], notices: Sequence[str]) -> Secti
         blocks.append(_step_figure("headline", [(machine, machine.featured) for machine in machines]))
     for machine in machines:
         blocks += [Heading(machine.label), *_tables(f"named-{machine.label}", machine.featured)]
-        if custom := [contest for contest in machine.sweep("custom") if contest not in machine.featured]:
-            name = f"custom-{machine.label}"
-            blocks += [Heading(f"{machine.label}: further shapes"), _step_figure(name, [(machine, custom)])]
-            blocks += _tables(name, custom)
+        if further := machine.further:
+            name = f"further-{machine.label}"
+            blocks += [
+                Heading(f"{machine.label}: further problems"),
+                _step_figure(name, [(machine, further)]),
+            ]
+            blocks += _tables(name, further)
     return Section("The answer", blocks)
 
 
@@ -50,7 +54,7 @@ def _step_figure(name: str, panels: Sequence[tuple[Machine, Sequence[Layers]]]) 
         for axes, (machine, contests) in zip(grid.flat, panels, strict=True):
             plots.draw_rows(axes, contests, lambda case: plots.quartiles_ms(case.timings.get("step")))
             axes.set_title(plots.shortened(machine.label, 70), loc="left", fontweight="bold")
-            axes.set_xlabel("step time (ms, log scale)")
+            axes.set_xlabel("step time (ms, log scale; lower is better)")
             for row, contest in enumerate(contests):
                 lead, against = _margin(contest)
                 place = {
@@ -72,13 +76,13 @@ def _margin(contest: Layers) -> tuple[str, str]:
     outcome = contest.outcome()
     if outcome is None:
         return "no winner", ""
-    winner = plots.shortened(outcome.winner.contender.label, 24)
+    winner = f"{plots.shortened(outcome.winner.contender.label, 24)} {duration(outcome.seconds)}"
     if outcome.rival is None or outcome.speedup is None:
         return winner, "no rival"
     rival = plots.shortened(outcome.rival.contender.label, 24)
     if outcome.is_tie:
         return winner, f"ties with {rival}"
-    return f"{winner} {times(outcome.speedup)}", f"as fast as {rival}"
+    return f"{winner}, {times(outcome.speedup)}", f"as fast as {rival}"
 
 
 def _tables(name: str, contests: Sequence[Layers]) -> list[Table]:

@@ -28,7 +28,7 @@ def error_section(machines: Sequence[Machine]) -> Section:
 
 def _blocks(machine: Machine) -> list[Block]:
     shapes = defaultdict(list)
-    for contest in machine.featured:
+    for contest in machine.featured + machine.further:
         if any(map(_position, contest.cases.values())):
             shapes[contest.size].append(contest)
     # The shapes measured at the most precisions show the trade best.

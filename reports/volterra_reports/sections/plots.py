@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from volterra_reports.machines import CaseT, Contest, contenders
-from volterra_reports.records import Contender, Timing
+from volterra_reports.records import LINEAR, Contender, Problem, Timing
 from volterra_reports.style import Style, style_of
 from volterra_reports.units import MILLI, counted, listed
 
@@ -42,7 +42,10 @@ def add_legend(figure: "Figure", shown: Sequence[Contender], joined: bool = Fals
     columns = len(shown) if len(shown) <= 7 else 5
     figure.legend(
         handles,
-        [contender.label for contender in shown],
+        [
+            f"{each.label} (nn.Conv2d)" if each.backend == LINEAR else shortened(each.label, 24)
+            for each in shown
+        ],
         loc="outside upper center",
         ncols=max(1, columns),
         handletextpad=0.3,
@@ -52,7 +55,7 @@ def add_legend(figure: "Figure", shown: Sequence[Contender], joined: bool = Fals
 
 def rows_height(rows: int, panels: int = 1) -> float:
     """The height, in inches, of a figure of `draw_rows` panels, one above the other."""
-    return 0.35 + 0.75 * panels + 0.38 * rows
+    return 0.35 + 0.75 * panels + 0.42 * rows
 
 
 def draw_rows(
@@ -63,7 +66,7 @@ def draw_rows(
     axes.set_xscale("log")
     for index, contender in enumerate(shown):
         # Each contender has its own height within the row, so that ties stay visible.
-        offset = 0.5 * ((index + 0.5) / len(shown) - 0.5)
+        offset = 0.66 * ((index + 0.5) / len(shown) - 0.5)
         cases = [(row, contest.cases.get(contender)) for row, contest in enumerate(contests)]
         measured = [(row, measure(case)) for row, case in cases if case and case.status == "ok"]
         if points := [(row + offset, *spread) for row, spread in measured if spread]:
@@ -80,7 +83,17 @@ def draw_rows(
 
 def _row_label(contest: Contest[CaseT]) -> str:
     label = shortened(contest.label)
-    return label if contest.name == contest.size else f"{label}\n{contest.size}"
+    problem = contest.first.problem
+    if contest.name == contest.size:
+        return label
+    if not isinstance(problem, Problem):
+        return f"{label}\n{contest.size}"
+    shape = problem.shape
+    if (shape.stride, shape.dilation, shape.groups) != ((1, 1), (1, 1), 1):
+        return f"{label}\n{shape.label}"
+    images = f"{shape.batch} × {shape.height}×{shape.width}"
+    kernel = "{}×{}".format(*shape.kernel_size)
+    return f"{label}\n{images}, {shape.in_channels}→{shape.out_channels}, {kernel}"
 
 
 def shortened(text: str, limit: int = 48) -> str:

@@ -8,7 +8,7 @@ from volterra_reports.document import Block, Cell, Figure, Heading, Section, Tex
 from volterra_reports.machines import Layers, Machine, contenders
 from volterra_reports.records import LayerCase, Precision, Roofline
 from volterra_reports.sections import cells, plots
-from volterra_reports.units import GIGA, figures
+from volterra_reports.units import GIGA, TERA, figures
 
 if TYPE_CHECKING:
     import matplotlib.figure
@@ -16,8 +16,7 @@ if TYPE_CHECKING:
 
 _INTRODUCTION = (
     "Each marker is one step. Only useful work counts, and only the traffic that no method could avoid, "
-    "so a problem's backends stand in one column and the gap to the roof is what is left to win. "
-    "The linear convolution does less work, and stands further left."
+    "so a problem's backends stand in one column and the gap to the roof is what is left to win."
 )
 
 
@@ -42,8 +41,8 @@ def _blocks(machine: Machine) -> list[Block]:
         grid = figure.subplots(1, len(panels), sharey=True, squeeze=False)
         for axes, (precision, contests) in zip(grid.flat, panels.items(), strict=True):
             _draw_panel(axes, contests, roofs[precision], precision)
-        grid[0, 0].set_ylabel("useful work (GFLOP/s)")
-        plots.add_legend(figure, contenders(drawn))
+        grid[0, 0].set_ylabel("useful work (TFLOP/s)")
+        plots.add_legend(figure, [each for each in contenders(drawn) if not each.is_control])
 
     caption = f"{machine.label}; log scales. The roof is that of the latest run drawn.{plots.absences(drawn)}"
     return [
@@ -64,15 +63,15 @@ def _share(_: Layers, case: LayerCase) -> Cell:
 
 
 def _position(case: LayerCase) -> tuple[float, float] | None:
-    """FLOP for each byte, and GFLOP/s."""
+    """FLOP for each byte, and TFLOP/s."""
     step = case.timings.get("step")
-    if step is None or min(step.flops, step.bytes_moved) <= 0:
+    if step is None or case.contender.is_control or min(step.flops, step.bytes_moved) <= 0:
         return None
-    return step.flops / step.bytes_moved, step.flops_per_second / GIGA
+    return step.flops / step.bytes_moved, step.flops_per_second / TERA
 
 
 def _draw_panel(axes: "Axes", contests: Sequence[Layers], roofline: Roofline, precision: Precision) -> None:
-    ceiling, bandwidth = roofline.flops_per_second[precision] / GIGA, roofline.bytes_per_second / GIGA
+    ceiling, bandwidth = roofline.flops_per_second[precision] / TERA, roofline.bytes_per_second / TERA
     ridge = ceiling / bandwidth
     intensities = [ridge]
     names: dict[float, list[str]] = defaultdict(list)
@@ -81,7 +80,7 @@ def _draw_panel(axes: "Axes", contests: Sequence[Layers], roofline: Roofline, pr
         for case, position in placed:
             axes.plot(*position, **plots.look(case.contender).point)
             intensities.append(position[0])
-        if column := [position[0] for case, position in placed if not case.contender.is_control]:
+        if column := [position[0] for _, position in placed]:
             # Columns too close for a name each share one.
             near = next((other for other in names if 0.85 < other / column[0] < 1.18), column[0])
             names[near].append(contest.name)
@@ -98,8 +97,10 @@ def _draw_panel(axes: "Axes", contests: Sequence[Layers], roofline: Roofline, pr
             color="#555555",
         )
         axes.axvline(intensity, color="#cccccc", linewidth=0.7, zorder=1)
-    corners = [min(intensities) / 1.5, ridge, max(intensities) * 1.5]
+    corners = [min(intensities) / 2, ridge, max(intensities) * 2]
     axes.plot(corners, [min(ceiling, bandwidth * corner) for corner in corners], color="black")
     axes.set(xscale="log", yscale="log", xlabel="arithmetic intensity (FLOP/byte)")
-    axes.set_title(f"{precision}: {figures(ceiling)} GFLOP/s, {figures(bandwidth)} GB/s")
+    axes.set_title(
+        f"{precision}: {figures(ceiling)} TFLOP/s, {figures(roofline.bytes_per_second / GIGA)} GB/s"
+    )
     axes.grid(visible=False, axis="x")
