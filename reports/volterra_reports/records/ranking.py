@@ -41,11 +41,12 @@ def rank(cases: Iterable[CaseT], pass_name: Pass = "step") -> Ranking[CaseT]:
 def within_noise(first: Sequence[float], second: Sequence[float]) -> bool:
     faster, slower = sorted((first, second), key=statistics.median)
     close = statistics.median(slower) <= statistics.median(faster) * (1 + SMALLEST_DIFFERENCE)
-    return close or median_interval(slower)[0] <= median_interval(faster)[1]
+    # Two intervals of 1.4 standard errors part about when a test at 5% would tell the medians apart.
+    return close or median_interval(slower, 1.4)[0] <= median_interval(faster, 1.4)[1]
 
 
-def median_interval(samples: Sequence[float]) -> tuple[float, float]:
-    """About a 95% interval for the median, from order statistics. For a few samples it is their range."""
+def median_interval(samples: Sequence[float], standard_errors: float = 1.96) -> tuple[float, float]:
+    """An interval for the median, by default of about 95%. For a few samples it is their range."""
     ordered = sorted(samples)
-    outside = max(0, math.floor((len(ordered) - 1.96 * math.sqrt(len(ordered)) - 1) / 2))
+    outside = max(0, math.floor((len(ordered) - standard_errors * math.sqrt(len(ordered)) - 1) / 2))
     return ordered[outside], ordered[-1 - outside]

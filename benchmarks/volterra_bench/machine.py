@@ -1,0 +1,109 @@
+"""What a timing depends on besides its problem: the hardware, the versions and the backends' code."""
+
+import hashlib
+import importlib
+import importlib.metadata
+import os
+import platform
+import re
+import subprocess
+from pathlib import Path
+
+import psutil
+import torch
+
+import volterra
+from volterra.backends import BACKENDS
+from volterra_bench.measuring import nvml
+from volterra_reports.errors import UserError
+from volterra_reports.records import Hardware
+
+PACKAGE = Path(volterra.__file__).parent
+
+
+def find_device(name: str | None = None) -> torch.device:
+    """`cpu`, `cuda` or `cuda:N`. Without a name, the GPU if there is one."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    match = re.fullmatch(r"cpu|cuda(?::([0-9]+))?", name)
+    if not match:
+        raise UserError(f"the device must be cpu, cuda or cuda:N, but is {name!r}")
+    if name == "cpu":
+        return torch.device("cpu")
+    index = int(match[1] or 0)
+    if index >= torch.cuda.device_count():
+        raise UserError(f"there is no device {name}: torch sees {torch.cuda.device_count()} GPUs")
+    return torch.device("cuda", index)
+
+
+def describe_hardware(device: torch.device) -> Hardware:
+    cpu, threads = _cpu_name(), torch.get_num_threads()
+    if device.type == "cuda":
+        properties = torch.cuda.get_device_properties(device)
+        return Hardware("cuda", properties.name, properties.total_memory, cpu, threads)
+    return Hardware("cpu", cpu, psutil.virtual_memory().total, cpu, threads)
+
+
+def _cpu_name() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    name = model[1] if model else platform.processor() or platform.machine()
+    return f"{name} ({torch.backends.cpu.get_cpu_capability()})"
+
+
+def describe_versions(device: torch.device) -> dict[str, str]:
+    versions = {
+        "volterra-conv": importlib.metadata.version("volterra-conv"),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "system": f"{platform.system()} {platform.machine()}",
+    }
+    if device.type == "cuda":
+        versions["cuda"] = str(torch.version.cuda)
+        versions["cudnn"] = str(torch.backends.cudnn.version())
+        versions["driver"] = nvml.driver_version()
+        versions["cuda path"] = cuda_path()
+    return versions
+
+
+def current_commit() -> str | None:
+    """Of the checkout that the layer is imported from. An installed copy has none."""
+
+    def git(*arguments: str) -> str:
+        return subprocess.run(
+            ["git", *arguments], cwd=PACKAGE, capture_output=True, text=True, check=True
+        ).stdout
+
+    try:
+        # An environment may lie inside another project's repository.
+        git("ls-files", "--error-unmatch", "__init__.py")
+        return git("describe", "--always", "--dirty", "--abbrev=12", "--exclude=*").strip()
+    except (OSError, subprocess.CalledProcessError):
+        return None
+
+
+def kernel_digests() -> dict[str, str]:
+    """For each backend, a digest of its module and of its extension's sources, if it has an extension."""
+    digests = {}
+    for name, backend in BACKENDS.items():
+        module = PACKAGE / "backends" / f"{name}.py"
+        # A backend from outside the package has no module here, and is known by its function alone.
+        source = (
+            module.read_text(encoding="utf-8").encode() if module.exists() else backend.run.__code__.co_code
+        )
+        path = cuda_path().encode() if name == "cuda" else b""
+        digests[name] = hashlib.sha256(source + path + _extension_identity(name)).hexdigest()[:16]
+    return digests
+
+
+def cuda_path() -> str:
+    """Which of its instruction paths the `cuda` backend was told to take. Each is other kernels."""
+    return os.environ.get("VOLTERRA_CUDA_PATH") or "best"
+
+
+def _extension_identity(name: str) -> bytes:
+    """The digest of its sources that a build embeds, which a rebuild leaves alone, or else the binary."""
+    try:
+        extension = importlib.import_module(f"volterra._{name}")
+    except ImportError:
+        return b""
+    return str(getattr(extension, "source_digest", "")).encode() or Path(str(extension.__file__)).read_bytes()

@@ -1,0 +1,1 @@
+"""Times, checks and weighs layers and networks. The suite, picking and profiling share this code."""

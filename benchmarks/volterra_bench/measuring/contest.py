@@ -1,0 +1,168 @@
+"""Runs several contenders on one workload: checks each, weighs it, then times them all in turns."""
+
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from volterra import UnsupportedError
+from volterra_bench.measuring import memory, nvml
+from volterra_bench.measuring.stopwatch import Call, Stopwatch, make_stopwatch, significant, synchronize
+from volterra_reports.records import LINEAR_WITH_BIAS, Case, Contender, Pass, Status
+
+# An estimate misses what libraries allocate inside an op, such as a convolution's reordered copies.
+ESTIMATE_MARGIN = 1.5
+
+
+class Workload(ABC):
+    """One problem's tensors, shared by its contenders and allocated only when first used."""
+
+    device: torch.device
+    passes: tuple[Pass, ...]
+
+    @abstractmethod
+    def prepare(self, contender: Contender, pass_name: Pass) -> Call:
+        """Does the untimed set-up, and returns the call to run once."""
+
+    @abstractmethod
+    def parameters(self, contender: Contender) -> Iterable[Tensor]: ...
+
+    @abstractmethod
+    def check(self, contender: Contender, results: Any) -> str:
+        """What is wrong with the results of a step. Empty if nothing is."""
+
+    @abstractmethod
+    def rehearse(self, contender: Contender) -> None:
+        """Allocates on the meta device all that measuring this contender would."""
+
+
+def run_contest(
+    workload: Workload,
+    contenders: Sequence[Contender],
+    rounds: int,
+    *,
+    weigh: bool = True,
+    energy: bool = False,
+) -> list[Case]:
+    """One case for each contender. One that fails gets a status and a reason, and the others go on."""
+    contest = _Contest(workload, contenders)
+    if workload.device.type == "cpu":
+        contest.refuse_oversized()
+    contest.check()
+    if weigh:
+        contest.weigh()
+    contest.time_in_turns(rounds)
+    if energy and workload.device.type == "cuda":
+        contest.measure_energy()
+    return list(contest.cases.values())
+
+
+class _Contest:
+    def __init__(self, workload: Workload, contenders: Sequence[Contender]) -> None:
+        self.cases = {contender: Case(contender=contender, status="ok") for contender in contenders}
+        self._workload = workload
+        self._running = list(self.cases)
+        self._stopwatches: dict[Contender, dict[Pass, Stopwatch]] = {}
+
+    def refuse_oversized(self) -> None:
+        """Linux would kill the process, not fail the allocation."""
+        available = memory.available_host_bytes()
+        for contender in list(self._running):
+            with self._surviving(contender):
+                rehearsal = partial(self._workload.rehearse, replace(contender, compiled=False))
+                needed = ESTIMATE_MARGIN * memory.rehearsed_peak_bytes(rehearsal)
+                if needed > available:
+                    raise MemoryError(
+                        f"needs about {needed / 1e9:.1f} GB, and {available / 1e9:.1f} GB are free"
+                    )
+
+    def check(self) -> None:
+        for contender in list(self._running):
+            with self._surviving(contender):
+                self._first_step(contender)
+
+    def weigh(self) -> None:
+        for contender in list(self._running):
+            with self._surviving(contender):
+                step, parameters = (
+                    self._workload.prepare(contender, "step"),
+                    self._workload.parameters(contender),
+                )
+                peak, saved = memory.peak_and_saved_bytes(step, parameters, self._workload.device)
+                self._update(contender, peak_bytes=peak, saved_bytes=saved)
+
+    def _first_step(self, contender: Contender) -> None:
+        step = self._workload.prepare(contender, "step")
+        synchronize(self._workload.device)
+        start = time.perf_counter()
+        results = step()
+        synchronize(self._workload.device)
+        self._update(contender, first_call_seconds=significant(time.perf_counter() - start))
+        if fault := self._workload.check(contender, results):
+            self._update(contender, status="wrong", reason=fault)
+
+    def time_in_turns(self, rounds: int) -> None:
+        """Each round samples every contender once, so that a slow spell of the machine hits them alike."""
+        for _ in range(rounds):
+            for contender in list(self._running):
+                with self._surviving(contender):
+                    for stopwatch in self._stopwatches_of(contender).values():
+                        stopwatch.sample()
+            self._running = self._running[1:] + self._running[:1]
+        for contender in self._running:
+            stopwatches = self._stopwatches[contender]
+            self._update(contender, timings={name: watch.timing() for name, watch in stopwatches.items()})
+
+    def _stopwatches_of(self, contender: Contender) -> dict[Pass, Stopwatch]:
+        if contender not in self._stopwatches:
+            self._stopwatches[contender] = {
+                name: make_stopwatch(partial(self._workload.prepare, contender, name), self._workload.device)
+                for name in self._workload.passes
+            }
+        return self._stopwatches[contender]
+
+    def measure_energy(self) -> None:
+        for contender in [contender for contender in self._running if contender.backend != LINEAR_WITH_BIAS]:
+            with self._surviving(contender):
+                energy = nvml.measure_energy(partial(self._step, contender), self._workload.device)
+                self._update(contender, energy=energy)
+
+    def _step(self, contender: Contender) -> None:
+        self._workload.prepare(contender, "step")()
+
+    def _update(self, contender: Contender, **changes: Any) -> None:
+        self.cases[contender] = replace(self.cases[contender], **changes)
+
+    @contextmanager
+    def _surviving(self, contender: Contender) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            status, reason = explain_failure(error)
+            self.cases[contender] = Case(contender=contender, status=status, reason=reason)
+            self._running.remove(contender)
+
+
+def explain_failure(error: Exception) -> tuple[Status, str]:
+    if isinstance(error, UnsupportedError):
+        return "unsupported", without_paths("; ".join(error.reasons))
+    message = without_paths(str(error).strip().partition("\n")[0])[:200]
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in message:
+        return "out of memory", ". ".join(message.split(". ")[:2])
+    if isinstance(error, NotImplementedError):
+        return "unsupported", message
+    if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
+        return "unsupported", f"torch.compile failed: {message}"
+    return "wrong", f"raised {type(error).__name__}: {message}"
+
+
+def without_paths(message: str) -> str:
+    """Results are made to be shared, and an error's paths name the user."""
+    return re.sub(r"""(?<![\w.)\]])(?:[A-Za-z]:\\|/)(?:[^\s/\\'"][^/\\'":,;]*[/\\])+""", "", message)

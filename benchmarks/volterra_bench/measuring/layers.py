@@ -1,0 +1,181 @@
+"""One layer as a workload."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from volterra import UnsupportedError, VolterraConv2d
+from volterra.terms import term_count
+from volterra_bench.measuring.contest import Workload, run_contest
+from volterra_bench.measuring.precision import DTYPES, MEMORY_FORMATS
+from volterra_bench.measuring.reference import (
+    RESULT_NAMES,
+    images_per_chunk,
+    reference_results,
+    relative_error,
+)
+from volterra_bench.measuring.stopwatch import Call, significant
+from volterra_reports.records import (
+    LINEAR,
+    LINEAR_WITH_BIAS,
+    PASSES,
+    TOLERANCES,
+    Contender,
+    LayerCase,
+    Pass,
+    Problem,
+)
+
+META = torch.device("meta")
+
+
+class Operands(NamedTuple):
+    input: Tensor
+    weight: nn.Parameter
+    grad_output: Tensor
+
+
+def measure_layer(
+    problem: Problem,
+    device: torch.device,
+    contenders: Sequence[Contender],
+    rounds: int,
+    *,
+    energy: bool = False,
+) -> list[LayerCase]:
+    """Measures under torch's switches as they stand."""
+    workload = LayerWorkload(problem, device)
+    return [
+        LayerCase(
+            **vars(case),
+            name=problem.shape.label,
+            problem=problem,
+            errors=workload.errors.get(case.contender, {}),
+        )
+        for case in run_contest(workload, contenders, rounds, energy=energy)
+    ]
+
+
+class LayerWorkload(Workload):
+    """Random operands from a generator of its own, and a module for each contender.
+
+    `input_gradient=False` is a network's first layer, whose backward gives only the weight's gradient.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        device: torch.device,
+        passes: tuple[Pass, ...] = PASSES,
+        *,
+        input_gradient: bool = True,
+    ) -> None:
+        self.problem = problem
+        self.device = device
+        self.passes = passes
+        self.errors: dict[Contender, dict[str, float | None]] = {}
+        self._input_gradient = input_gradient
+        self._modules: dict[Contender, nn.Module] = {}
+
+    def prepare(self, contender: Contender, pass_name: Pass) -> Call:
+        module = self.module(contender)
+        input, _, grad_output = self.operands
+        leaves = (*[input] * self._input_gradient, *module.parameters())
+
+        def backward(output: Tensor) -> tuple[Tensor, ...]:
+            return output.detach(), *torch.autograd.grad(output, leaves, grad_output)
+
+        if pass_name == "backward":
+            # Each backward has a forward of its own: a compiled one may overwrite what was saved for it.
+            output = module(input)
+            return lambda: backward(output)
+        return (lambda: module(input)) if pass_name == "forward" else (lambda: backward(module(input)))
+
+    def parameters(self, contender: Contender) -> Iterable[Tensor]:
+        return self.module(contender).parameters()
+
+    def check(self, contender: Contender, results: tuple[Tensor, ...]) -> str:
+        if contender.is_control:
+            return ""
+        names = [name for name in RESULT_NAMES if self._input_gradient or name != "grad_input"]
+        errors = {
+            name: relative_error(own, self._reference[name]) for name, own in zip(names, results, strict=True)
+        }
+        self.errors[contender] = {name: error and significant(error) for name, error in errors.items()}
+        tolerance = TOLERANCES[self.problem.precision]
+        return "; ".join(
+            f"{name} is not finite" if error is None else f"{name} is off by {error:.2g}, over {tolerance:g}"
+            for name, error in errors.items()
+            if error is None or error > tolerance
+        )
+
+    def rehearse(self, contender: Contender) -> None:
+        twin = LayerWorkload(self.problem, META)
+        input, weight, grad_output = twin.operands
+        reference = [torch.empty_like(tensor, dtype=torch.float64) for tensor in twin.operands]
+        try:
+            results = twin.prepare(contender, "step")()
+        except UnsupportedError:  # a fused backend, which stores no more than a linear convolution
+            results = twin.prepare(Contender(LINEAR), "step")()
+        chunk = slice(images_per_chunk(self.problem.shape, META))
+        reference_results(self.problem.shape, input[chunk], weight, grad_output[chunk])
+        del reference, results  # both are held while the reference is worked out
+
+    @cached_property
+    def operands(self) -> Operands:
+        shape = self.problem.shape
+        input = self._images(shape.in_channels, shape.height, shape.width)
+        channels, terms = shape.in_channels // shape.groups, term_count(shape.taps)
+        weight = self._random(shape.out_channels, channels, terms) / math.sqrt(channels * terms)
+        grad_output = self._images(shape.out_channels, *shape.output_size)
+        return Operands(input.requires_grad_(self._input_gradient), nn.Parameter(weight), grad_output)
+
+    def module(self, contender: Contender) -> nn.Module:
+        if contender not in self._modules:
+            module = self._linear(contender) if contender.is_control else self._volterra(contender)
+            if contender.compiled:
+                # With fullgraph, a graph break or the recompile limit raises where it would time eager code.
+                module.compile(fullgraph=True, dynamic=False)
+            self._modules[contender] = module
+        return self._modules[contender]
+
+    def _volterra(self, contender: Contender) -> nn.Module:
+        layer = self._blank(VolterraConv2d)
+        layer.weight, layer.backend = self.operands.weight, contender.backend  # type: ignore[assignment]
+        return layer
+
+    def _linear(self, contender: Contender) -> nn.Module:
+        shape, conv = self.problem.shape, self._blank(nn.Conv2d)
+        weight = self.operands.weight.detach()[..., : shape.taps].unflatten(2, shape.kernel_size)
+        conv.weight = nn.Parameter(weight.clone(memory_format=MEMORY_FORMATS[self.problem.layout]))
+        if contender.backend == LINEAR_WITH_BIAS:
+            conv.bias = nn.Parameter(self._random(shape.out_channels))
+        return conv
+
+    def _blank(self, kind: Callable[..., nn.Module]) -> nn.Module:
+        shape = self.problem.shape
+        geometry = shape.kernel_size, shape.stride, shape.padding, shape.dilation, shape.groups
+        return kind(shape.in_channels, shape.out_channels, *geometry, bias=False, device=META)
+
+    @cached_property
+    def _reference(self) -> dict[str, Tensor]:
+        return dict(zip(RESULT_NAMES, reference_results(self.problem.shape, *self.operands), strict=True))
+
+    def _images(self, channels: int, height: int, width: int) -> Tensor:
+        batch = self.problem.shape.batch
+        if self.problem.layout == "nhwc":
+            return self._random(batch, height, width, channels).permute(0, 3, 1, 2)
+        return self._random(batch, channels, height, width)
+
+    def _random(self, *size: int) -> Tensor:
+        return torch.randn(
+            size, generator=self._generator, dtype=DTYPES[self.problem.precision], device=self.device
+        )
+
+    @cached_property
+    def _generator(self) -> torch.Generator | None:
+        return None if self.device == META else torch.Generator(self.device).manual_seed(0)

@@ -1,0 +1,88 @@
+"""Measures the memory that a call takes, and foretells it where running out would kill the process."""
+
+import itertools
+import os
+import weakref
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from volterra_bench.measuring.stopwatch import Call
+
+CGROUP = Path("/sys/fs/cgroup")
+
+
+def peak_and_saved_bytes(step: Call, parameters: Iterable[Tensor], device: torch.device) -> tuple[int, int]:
+    """Runs the step once. Views of one storage count once, and parameters not at all."""
+    saved: dict[int, int] = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        saved[storage.data_ptr()] = storage.nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        peak = _device_peak(step, device) if device.type == "cuda" else _host_peak(step)
+    for parameter in parameters:
+        saved.pop(parameter.untyped_storage().data_ptr(), None)
+    return peak, sum(saved.values())
+
+
+def _device_peak(call: Call, device: torch.device) -> int:
+    torch.cuda.reset_peak_memory_stats(device)
+    before = torch.cuda.memory_allocated(device)
+    call()
+    return torch.cuda.max_memory_allocated(device) - before
+
+
+def _host_peak(call: Call) -> int:
+    """torch's CPU allocator keeps no statistics, but tells the profiler of every allocation and release."""
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it prints two lines for each use
+    with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profiler:
+        call()
+    assert profiler.kineto_results is not None
+    events = (event for event in profiler.kineto_results.events() if event.name() == "[memory]")
+    changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
+    return int(max(itertools.accumulate(changes, initial=0)))
+
+
+def available_host_bytes() -> int:
+    """Free memory, or the room under a container's limit if that is less."""
+    available = psutil.virtual_memory().available
+    try:
+        limit = int((CGROUP / "memory.max").read_text())
+        usage = dict(line.split() for line in (CGROUP / "memory.stat").read_text().splitlines())
+    except (OSError, ValueError):  # no cgroup, or the limit is "max"
+        return available
+    return min(available, limit - int(usage["anon"]))
+
+
+def rehearsed_peak_bytes(rehearsal: Call) -> int:
+    """The most that the call's tensors hold at once. On the meta device, that costs no memory to learn."""
+    with _StorageTally() as tally:
+        rehearsal()
+    return int(tally.peak)
+
+
+class _StorageTally(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.peak = 0
+        self._live: dict[int, int] = {}
+
+    def __torch_dispatch__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        for storage in (leaf.untyped_storage() for leaf in tree_leaves(result) if isinstance(leaf, Tensor)):
+            if id(storage) not in self._live:
+                self._live[id(storage)] = storage.nbytes()
+                weakref.finalize(storage, self._live.pop, id(storage))
+        self.peak = max(self.peak, sum(self._live.values()))
+        return result

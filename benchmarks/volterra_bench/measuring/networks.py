@@ -1,0 +1,108 @@
+"""A training step of the Wide ResNet as a workload."""
+
+import math
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from volterra import UnsupportedError, VolterraConv2d, set_backend
+from volterra_bench.measuring.contest import Workload, run_contest
+from volterra_bench.measuring.precision import DTYPES, MEMORY_FORMATS
+from volterra_bench.measuring.stopwatch import Call
+from volterra_bench.training.step import TrainingStep
+from volterra_bench.wrn import WideResNet, make_optimizer
+from volterra_reports.records import Contender, Network, NetworkCase, Pass
+
+CLASSES = 10
+IMAGE_SIZE = (3, 32, 32)
+
+
+class Trainee(NamedTuple):
+    model: WideResNet
+    optimizer: torch.optim.Optimizer
+    step: TrainingStep
+
+
+def measure_network(
+    network: Network,
+    device: torch.device,
+    contenders: Sequence[Contender],
+    rounds: int,
+    *,
+    energy: bool = False,
+) -> list[NetworkCase]:
+    cases = run_contest(NetworkWorkload(network, device), contenders, rounds, energy=energy)
+    return [NetworkCase(**vars(case), problem=network) for case in cases]
+
+
+class NetworkWorkload(Workload):
+    """The backends take turns on one model. The control is the same network with no Volterra layer."""
+
+    passes = ("step",)
+
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self.device = device
+        self._network = network
+        self._trainees: dict[bool, Trainee] = {}
+
+    def prepare(self, contender: Contender, pass_name: Pass) -> Call:
+        model, optimizer, step = self._trainee(contender)
+        if not contender.is_control:
+            set_backend(model, contender.backend)
+        optimizer.zero_grad()  # so that the gradients count in the step's peak memory
+        images, labels = self._batch
+        return lambda: step(images, labels)
+
+    def module(self, contender: Contender) -> WideResNet:
+        return self._trainee(contender).model
+
+    def parameters(self, contender: Contender) -> Iterable[Tensor]:
+        return self.module(contender).parameters()
+
+    def check(self, contender: Contender, results: Tensor) -> str:
+        return "" if results.isfinite().all() else "the loss is not finite"
+
+    def rehearse(self, contender: Contender) -> None:
+        with torch.device("meta"):
+            model, images = self._model(contender), torch.empty(self._network.batch, *IMAGE_SIZE)
+        momentum = [torch.empty_like(parameter) for parameter in model.parameters()]
+        try:
+            logits = set_backend(model, "auto" if contender.is_control else contender.backend)(images)
+        except UnsupportedError:  # a fused backend, which stores no more than the leanest plain one
+            logits = set_backend(model, "unfold")(images)
+        logits.sum().backward()
+        del momentum
+
+    def _model(self, contender: Contender) -> WideResNet:
+        quadratic = "none" if contender.is_control else self._network.quadratic
+        return WideResNet(self._network.depth, self._network.width, CLASSES, quadratic)
+
+    def _trainee(self, contender: Contender) -> Trainee:
+        if contender.is_control not in self._trainees:
+            with self.device:
+                model = self._model(contender)
+            for layer in model.modules():
+                if isinstance(layer, VolterraConv2d):
+                    torch.nn.init.normal_(layer.weight, std=1 / math.sqrt(layer.weight[0].numel()))
+            dtype = DTYPES[self._network.precision]
+            autocast = dtype if dtype.itemsize == 2 else None
+            memory_format = MEMORY_FORMATS[self._network.layout]
+            model.to(dtype=torch.float32 if autocast else dtype, memory_format=memory_format)  # type: ignore[call-overload]
+            # At a rate of zero the update does all its work, and every contender sees the same weights.
+            optimizer = make_optimizer(model, learning_rate=0.0)
+            step = TrainingStep(model, optimizer, autocast=autocast)
+            self._trainees[contender.is_control] = Trainee(model, optimizer, step)
+        return self._trainees[contender.is_control]
+
+    @cached_property
+    def _batch(self) -> tuple[Tensor, Tensor]:
+        batch, dtype = (
+            self._network.batch,
+            torch.promote_types(DTYPES[self._network.precision], torch.float32),
+        )
+        images = torch.randn(batch, *IMAGE_SIZE, device=self.device, dtype=dtype)
+        labels = torch.arange(batch, device=self.device) % CLASSES
+        return images.contiguous(memory_format=MEMORY_FORMATS[self._network.layout]), labels

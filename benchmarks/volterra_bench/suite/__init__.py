@@ -1,0 +1,1 @@
+"""The benchmark suite: its grids, its pytest-benchmark cases, and the plugin that selects and saves them."""

@@ -1,0 +1,169 @@
+"""Turns the user's options into the list of what to measure."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import torch
+
+from volterra.backends import BACKENDS
+from volterra_bench.machine import find_device
+from volterra_bench.suite.grids import USUAL_LAYOUT, USUAL_PRECISION, Entry, make_grid, merged
+from volterra_bench.suite.shape_file import read_shape_file
+from volterra_reports.errors import UserError
+from volterra_reports.records import (
+    CONTROLS,
+    LAYOUTS,
+    LINEAR,
+    LINEAR_WITH_BIAS,
+    PRECISIONS,
+    SHAPE_SYNTAX,
+    Contender,
+    Layout,
+    Network,
+    Precision,
+    Problem,
+    parse_shape,
+)
+
+Choice = TypeVar("Choice", bound=str)
+
+# Each is named after the device that it runs on. The others are plain PyTorch, which torch.compile speeds up.
+FUSED_BACKENDS = ("cpu", "cuda")
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The options as typed. Each list may also hold comma-separated items."""
+
+    full: bool = False
+    device: str | None = None
+    shapes: Sequence[str] = ()
+    shapes_file: Path | None = None
+    backends: Sequence[str] = ()
+    precisions: Sequence[str] = ()
+    layouts: Sequence[str] = ()
+    no_compiled: bool = False
+    compile_workers: int = 0
+    rounds: int | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    entry: Entry
+    contenders: tuple[Contender, ...]
+    rounds: int
+
+    @property
+    def label(self) -> str:
+        return f"{self.entry.name} {self.entry.problem.precision} {self.entry.problem.layout}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    selection: Selection
+    device: torch.device
+    jobs: tuple[Job, ...]
+
+
+def make_plan(selection: Selection) -> Plan:
+    if selection.rounds is not None and selection.rounds < 1:
+        raise UserError(f"--rounds must be at least 1, but is {selection.rounds}")
+    if selection.compile_workers < 0:
+        raise UserError(f"--compile-workers must not be negative, but is {selection.compile_workers}")
+    device = find_device(selection.device)
+    precisions = _choices("precision", selection.precisions, PRECISIONS)
+    if "tf32" in precisions and device.type == "cpu":
+        raise UserError("tf32 needs a GPU")
+    layouts = _choices("layout", selection.layouts, LAYOUTS)
+    chosen = chosen_contenders(selection.backends)
+
+    grid = make_grid(device.type, selection.full)
+    jobs = []
+    for entry in merged(_varied(_entries(selection, device.type), precisions, layouts)):
+        is_network = isinstance(entry.problem, Network)
+        contenders = dict.fromkeys([Contender(LINEAR), *(chosen or _usual_contenders(entry, selection.full))])
+        if is_network or selection.no_compiled:
+            contenders = {contender: None for contender in contenders if not contender.compiled}
+        if is_network:
+            contenders.pop(Contender(LINEAR_WITH_BIAS), None)
+        rounds = selection.rounds or (grid.network_rounds if is_network else grid.layer_rounds)
+        jobs.append(Job(entry, tuple(contenders), rounds))
+    return Plan(selection, device, tuple(jobs))
+
+
+def _entries(selection: Selection, device_type: str) -> list[Entry]:
+    names = _items(selection.shapes)
+    if not names and not selection.shapes_file:
+        return list(make_grid(device_type, selection.full).entries)
+    entries = [entry for name in names for entry in _entries_called(name, device_type, selection.full)]
+    if selection.shapes_file:
+        entries += [
+            Entry(shape.label, Problem(shape, USUAL_PRECISION[device_type], layout), ("custom",))
+            for shape, layout in read_shape_file(selection.shapes_file, device_type)
+        ]
+    return entries
+
+
+def _entries_called(name: str, device_type: str, full: bool) -> list[Entry]:
+    """`name` is an entry's name, a sweep, or the label of any shape."""
+    if found := [e for e in make_grid(device_type, full).entries if name == e.name or name in e.sweeps]:
+        return found
+    every = make_grid(device_type, full=True).entries
+    if found := [entry for entry in every if name == entry.name]:
+        return found[:1]
+    if not name[0].isdigit():
+        known = dict.fromkeys(entry.name for entry in every if not entry.name[0].isdigit())
+        raise UserError(
+            f"no shape is called {name!r} on this device: choose from {', '.join(known)}, "
+            f"the sweeps size, kernel and named, or write {SHAPE_SYNTAX}"
+        )
+    shape = parse_shape(name)
+    return [Entry(shape.label, Problem(shape, USUAL_PRECISION[device_type], USUAL_LAYOUT), ("custom",))]
+
+
+def _varied(entries: list[Entry], precisions: list[Precision], layouts: list[Layout]) -> list[Entry]:
+    """Runs each shape at the precisions and layouts asked for. Where the grid has that entry, it is used."""
+    varied = []
+    for name in dict.fromkeys(entry.name for entry in entries):
+        own = [entry for entry in entries if entry.name == name]
+        for precision in precisions or dict.fromkeys(entry.problem.precision for entry in own):
+            bases = [entry for entry in own if entry.problem.precision == precision] or own[:1]
+            varied += [
+                replace(base, problem=replace(base.problem, precision=precision, layout=layout))
+                for base in bases
+                for layout in layouts or [base.problem.layout]
+            ]
+    return varied
+
+
+def _usual_contenders(entry: Entry, full: bool) -> list[Contender]:
+    contenders = [Contender(name) for name in BACKENDS]
+    if "named" in entry.sweeps and full:
+        contenders += [Contender(name, compiled=True) for name in BACKENDS if name not in FUSED_BACKENDS]
+    return [Contender(LINEAR_WITH_BIAS), *contenders] if entry.name == "stem" else contenders
+
+
+def chosen_contenders(labels: Sequence[str]) -> list[Contender]:
+    names = (*BACKENDS, "auto", *CONTROLS)
+    for label in _items(labels):
+        if label.removesuffix("-compiled") not in names:
+            raise UserError(
+                f"no backend is called {label!r}: choose from {', '.join(names)}, or NAME-compiled"
+            )
+    return [
+        Contender(label.removesuffix("-compiled"), label.endswith("-compiled")) for label in _items(labels)
+    ]
+
+
+def _choices(what: str, given: Sequence[str], known: Sequence[Choice]) -> list[Choice]:
+    by_name: dict[str, Choice] = {choice: choice for choice in known}
+    for name in _items(given):
+        if name not in by_name:
+            raise UserError(f"no {what} is called {name!r}: choose from {', '.join(known)}")
+    return [by_name[name] for name in _items(given)]
+
+
+def _items(values: Sequence[str]) -> list[str]:
+    return [item.strip().lower() for value in values for item in value.split(",") if item.strip()]

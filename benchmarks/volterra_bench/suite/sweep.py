@@ -1,0 +1,124 @@
+"""Works through a plan, job by job, and keeps what has finished."""
+
+import gc
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import torch
+
+from volterra_bench import machine
+from volterra_bench.measuring import roofline
+from volterra_bench.measuring.layers import measure_layer
+from volterra_bench.measuring.networks import measure_network
+from volterra_bench.measuring.precision import read_switches, switched_to
+from volterra_bench.measuring.precompile import precompile
+from volterra_bench.suite.plan import Job, Plan
+from volterra_reports.records import (
+    Case,
+    Contender,
+    LayerCase,
+    NetworkCase,
+    Precision,
+    Problem,
+    Roofline,
+    Run,
+)
+
+
+class Sweep:
+    def __init__(self, plan: Plan, say: Callable[[str], None] | None = None) -> None:
+        self.plan = plan
+        self._say = say or (lambda line: None)
+        self._started = datetime.now(UTC).isoformat(timespec="seconds")
+        self._finished: dict[str, list[LayerCase] | list[NetworkCase]] = {}
+        self._switches: dict[Precision, dict[str, str]] = {}
+        self._roofline: Roofline | None = None
+
+    def narrow(self, wanted: set[tuple[str, Contender]]) -> None:
+        """Keeps only these contenders of these jobs, for pytest's own selection by `-k` and by file."""
+        jobs = [
+            replace(job, contenders=tuple(c for c in job.contenders if (job.label, c) in wanted))
+            for job in self.plan.jobs
+        ]
+        self.plan = replace(self.plan, jobs=tuple(job for job in jobs if job.contenders))
+
+    def precompile(self) -> None:
+        cases = [
+            (job.entry.problem, contender)
+            for job in self.plan.jobs
+            for contender in job.contenders
+            if contender.compiled and isinstance(job.entry.problem, Problem)
+        ]
+        if workers := min(self.plan.selection.compile_workers, len(cases)):
+            self._say(f"Compiling {len(cases)} cases in {workers} processes")
+            for line in precompile(cases, self.plan.device, workers):
+                self._say(line)
+
+    def case(self, label: str, contender: Contender) -> Case:
+        """The first case asked of a job measures all its contenders, since they are timed in turns."""
+        if label not in self._finished:
+            self._finished[label] = self._measure(next(job for job in self.plan.jobs if job.label == label))
+            outcomes = ", ".join(map(_outcome, self._finished[label]))
+            self._say(f"[{len(self._finished)}/{len(self.plan.jobs)}] {label}: {outcomes}")
+        return next(case for case in self._finished[label] if case.contender == contender)
+
+    def _measure(self, job: Job) -> list[LayerCase] | list[NetworkCase]:
+        entry, device = job.entry, self.plan.device
+        self._measure_roofline(entry.problem.precision)
+        self._release_memory()
+        if any(contender.compiled for contender in job.contenders):
+            torch.compiler.reset()  # all layers share one function, which may be compiled only a few times
+        with switched_to(entry.problem.precision):
+            self._switches[entry.problem.precision] = read_switches()
+            if not isinstance(entry.problem, Problem):
+                return measure_network(entry.problem, device, job.contenders, job.rounds, energy=entry.energy)
+            cases = measure_layer(entry.problem, device, job.contenders, job.rounds, energy=entry.energy)
+        named = (replace(case, name=entry.name, sweeps=entry.sweeps) for case in cases)
+        return [roofline.place_on_roofline(case, self._roofline) for case in named]
+
+    def _measure_roofline(self, precision: Precision) -> None:
+        # A GPU too full for it may still have room for the cases.
+        with suppress(torch.OutOfMemoryError):
+            if self._roofline is None:
+                self._roofline = Roofline(roofline.measure_bandwidth(self.plan.device), {})
+            if precision not in self._roofline.flops_per_second:
+                self._roofline.flops_per_second[precision] = roofline.measure_ceiling(
+                    precision, self.plan.device
+                )
+
+    def _release_memory(self) -> None:
+        gc.collect()
+        torch.cuda.empty_cache()
+
+    def record(self, name: str) -> Run | None:
+        """What has finished so far, if anything has."""
+        cases = [case for cases in self._finished.values() for case in cases]
+        if not cases:
+            return None
+        selection, device = self.plan.selection, self.plan.device
+        return Run(
+            name=name,
+            started=self._started,
+            grid="full"
+            if selection.full
+            else "custom"
+            if selection.shapes or selection.shapes_file
+            else "default",
+            interrupted=len(self._finished) < len(self.plan.jobs),
+            hardware=machine.describe_hardware(device),
+            versions=machine.describe_versions(device),
+            switches=self._switches,
+            commit=machine.current_commit(),
+            kernels=machine.kernel_digests(),
+            roofline=self._roofline,
+            layers=tuple(case for case in cases if isinstance(case, LayerCase)),
+            networks=tuple(case for case in cases if isinstance(case, NetworkCase)),
+        )
+
+
+def _outcome(case: Case) -> str:
+    if case.status != "ok":
+        return f"{case.contender.label} {case.status}"
+    return f"{case.contender.label} {case.timings['step'].median * 1e3:.4g} ms"
