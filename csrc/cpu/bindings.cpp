@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels.h"
+#include "plan.h"
 
 namespace py = pybind11;
 
@@ -43,7 +44,11 @@ const Kernels& kernels_for(const Problem& problem, int bits) {
 }
 
 template <class TensorsArg, class Tensors>
-void bind(py::module_& module, const std::string& name, Pass<Tensors> Kernels::* pass) {
+void bind(py::module_& module, const std::string& name, Pass<Tensors> Kernels::* pass,
+          Plan (*plan)(const Problem&, int)) {
+  module.def((name + "_tasks").c_str(), [plan](const python::ProblemArg& arg, int threads) {
+    return plan(python::to_problem(arg), threads).tasks();
+  });
   module.def((name + "_workspace_bytes").c_str(),
              [pass](const python::ProblemArg& arg, int bits, int threads) {
                const Problem problem = python::to_problem(arg);
@@ -69,8 +74,8 @@ PYBIND11_MODULE(_cpu, module) {
     for (const Width& width : widths()) bits.push_back(width.bits);
     return bits;
   });
-  bind<python::ForwardArg>(module, "forward", &Kernels::forward);
-  bind<python::BackwardArg>(module, "backward", &Kernels::backward);
+  bind<python::ForwardArg>(module, "forward", &Kernels::forward, plan_forward);
+  bind<python::BackwardArg>(module, "backward", &Kernels::backward, plan_backward);
 }
 
 }  // namespace volterra::cpu

@@ -1,4 +1,5 @@
-// Moves a run of pixels, for several channels, between images and the rows of a tile.
+// Moves a run of pixels, for several channels, between images and the rows of a tile. The loops prefetch
+// the next channel, or the next square, since runs are too short for the processor to learn their pattern.
 #pragma once
 
 #include "tile.h"
@@ -32,7 +33,10 @@ VOLTERRA_INLINE void read_run(const Run run) {
     for (int channel = 0; channel < run.channels; ++channel) {
       const Real* from = run.image + channel * run.channel_step;
       Real* to = run.rows + channel * run.row_step;
-      for (int pixel = 0; pixel < whole; pixel += kLanes) store(to + pixel, load(from + pixel));
+      for (int pixel = 0; pixel < whole; pixel += kLanes) {
+        store(to + pixel, load(from + pixel));
+        __builtin_prefetch(from + pixel + run.channel_step);
+      }
       if (whole < run.pixels) store(to + whole, rest.load(from + whole));
     }
   } else if (run.transposes()) {
@@ -44,6 +48,7 @@ VOLTERRA_INLINE void read_run(const Run run) {
         Vector square[kLanes];
         VOLTERRA_UNROLL for (int i = 0; i < kLanes; ++i, from += run.pixel_step) {
           square[i] = i < run.pixels - pixel ? lanes.load(from) : Vector{};
+          __builtin_prefetch(from + kLanes * run.pixel_step);
         }
         transpose(square);
         VOLTERRA_UNROLL for (int i = 0; i < kLanes; ++i, to += run.row_step) {
@@ -81,6 +86,7 @@ VOLTERRA_INLINE void write_run(const Run run) {
       Real* to = run.image + channel * run.channel_step;
       for (int pixel = 0; pixel < whole; pixel += kLanes) {
         store(to + pixel, kWrite == Write::add ? load(to + pixel) + load(from + pixel) : load(from + pixel));
+        __builtin_prefetch(to + pixel + run.channel_step);
       }
       if (whole < run.pixels) write_lanes<kWrite>(to + whole, rest, load(from + whole));
     }
@@ -103,6 +109,7 @@ VOLTERRA_INLINE void write_run(const Run run) {
         to = first;
         VOLTERRA_UNROLL for (int i = 0; i < kLanes; ++i, to += run.pixel_step) {
           if (i < run.pixels - pixel) lanes.store(to, square[i]);
+          __builtin_prefetch(to + kLanes * run.pixel_step);
         }
       }
     }

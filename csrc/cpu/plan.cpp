@@ -10,7 +10,7 @@ namespace {
 constexpr int64_t kPixelUnit = 64;
 
 // The weight gradient is summed in two levels, at most this many pixels at a time, to bound its rounding.
-constexpr int64_t kPhasePixels = 1 << 18;
+constexpr int64_t kPhasePixels = 1 << 17;
 
 // The weights that a thread's private sum may hold: about one level 2 cache.
 constexpr int64_t kPrivateWeights = 1 << 18;

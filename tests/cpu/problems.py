@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import torch
 from hypothesis import strategies as st
-
 from tests.layer import reference
+
 from volterra.backends import cpu
 from volterra.geometry import Geometry
 from volterra.terms import term_count
 
-# The order in memory of the batch, channel, row and column axes, outermost first, and the step between values.
+# The axes of (batch, channel, row, column) in memory, outermost first, and the step between values.
 LAYOUTS = {
     "nchw": ((0, 1, 2, 3), 1),
     "nhwc": ((0, 2, 3, 1), 1),

@@ -7,8 +7,8 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from tests.cpu.problems import Problem, assert_close, expected_step, operands, problems, square, step
+
 from volterra.backends import cpu
 from volterra.geometry import Geometry
 
