@@ -2,9 +2,11 @@
 
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from volterra.geometry import Geometry, Pair
@@ -14,6 +16,7 @@ Size = int | Sequence[int]
 
 DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
+_LARGEST_INTEGER = 2**31 - 1
 
 
 class Border(NamedTuple):
@@ -30,6 +33,8 @@ def read_integer(name: str, value: int, least: int) -> int:
         raise TypeError(f"{name} must be an integer, but is {value!r}") from None
     if number < least:
         raise ValueError(f"{name} must be at least {least}, but is {number}")
+    if number > _LARGEST_INTEGER:
+        raise ValueError(f"{name} must be at most {_LARGEST_INTEGER}, but is {number}")
     return number
 
 
@@ -69,6 +74,31 @@ def read_geometry(
         border = Border((left, right, top, bottom), padding_mode)
         top = left = 0
     return Geometry(kernel, step, (top, left), spacing, groups), border if any(border.widths) else None
+
+
+_cached_geometry = lru_cache(maxsize=256, typed=True)(read_geometry)
+
+
+def recall_geometry(*settings: Any) -> tuple[Geometry, Border | None]:
+    """`read_geometry`, remembered. A layer reads its attributes on every call, since users change them."""
+    if not torch.compiler.is_compiling():
+        try:
+            return _cached_geometry(*settings)
+        except TypeError:  # a list is a fine size but no key
+            pass
+    return read_geometry(*settings)
+
+
+def add_border(input: Tensor, border: Border) -> Tensor:
+    left, right, top, bottom = border.widths
+    spare = {"reflect": 1, "circular": 0}.get(border.mode)
+    height, width = input.shape[2:]
+    if spare is not None and (height < max(top, bottom) + spare or width < max(left, right) + spare):
+        raise ValueError(
+            f"input must be at least {max(top, bottom) + spare}×{max(left, right) + spare} for this padding "
+            f"with padding_mode={border.mode!r}, but is {height}×{width}"
+        )
+    return F.pad(input, border.widths, border.mode)
 
 
 def check_tensors(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> None:

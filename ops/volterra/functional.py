@@ -1,15 +1,11 @@
 """The convolution as a function."""
 
-from functools import lru_cache
-
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from volterra.arguments import Size, check_tensors, read_geometry
+from volterra.arguments import Size, add_border, check_tensors, recall_geometry
 from volterra.backends import choose
-
-_recall_geometry = lru_cache(maxsize=256, typed=True)(read_geometry)
+from volterra.memory_format import is_channels_last, to_channels_last
 
 
 def volterra_conv2d(
@@ -39,30 +35,29 @@ def convolve(
     bias: Tensor | None,
     settings: tuple[Size, Size, Size | str, Size, int, str],
     backend: str,
+    channels_last: bool = False,
 ) -> Tensor:
-    """What the function and the module share. `settings` are the arguments of `read_geometry`."""
+    """What the function and the module share.
+
+    `settings` are the arguments of `read_geometry`. `channels_last` overrides the input's format.
+    """
     if not (isinstance(input, Tensor) and isinstance(weight, Tensor) and isinstance(bias, Tensor | None)):
         kinds = ", ".join(type(argument).__name__ for argument in (input, weight, bias))
         raise TypeError(f"input, weight and bias must be tensors, but are {kinds}")
     rank = input.dim()
     if rank == 3:
-        return convolve(input.unsqueeze(0), weight, bias, settings, backend).squeeze(0)
+        return convolve(input.unsqueeze(0), weight, bias, settings, backend, channels_last).squeeze(0)
     if rank != 4:
         raise ValueError(f"input must have shape [N, C, H, W] or [C, H, W], but has {list(input.shape)}")
 
-    if torch.compiler.is_compiling():
-        geometry, border = read_geometry(*settings)
-    else:
-        try:
-            geometry, border = _recall_geometry(*settings)
-        except TypeError:  # a list is a fine size but no key
-            geometry, border = read_geometry(*settings)
-
+    geometry, border = recall_geometry(*settings)
     if torch._C._is_any_autocast_enabled():
         input, weight, bias = _autocast(input), _autocast(weight), None if bias is None else _autocast(bias)
     if border is not None:
-        input = F.pad(input, border.widths, border.mode)
+        input = add_border(input, border)
     check_tensors(input, weight, bias, geometry)
+    if channels_last and not is_channels_last(input):
+        input = to_channels_last(input)
     return choose(backend, input, weight, geometry).run(input, weight, bias, geometry)
 
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def is_channels_last(images: Tensor) -> bool:
-    """Whether `nn.Conv2d` takes these images for channels-last: slices count, and ambiguous strides do not."""
+    """Whether `nn.Conv2d` takes these for channels-last: slices count, and ambiguous strides do not."""
     _, channels, height, width = images.shape
     image, channel, row, column = images.stride()
     return bool(
@@ -15,6 +15,11 @@ def is_channels_last(images: Tensor) -> bool:
         and image >= row * height
         and row * height != channel
     )
+
+
+def to_channels_last(images: Tensor) -> Tensor:
+    """A copy. `contiguous` would keep ambiguous strides, and vmap has no rule for this format."""
+    return images.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
 
 
 def memory_format(channels_last: bool) -> torch.memory_format:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from volterra.backends import check_name
 from volterra.module import VolterraConv2d
@@ -16,11 +16,28 @@ def convert(
 ) -> Model:
     """Replaces each `nn.Conv2d` that `where(name, conv)` accepts with a Volterra layer of the same function.
 
-    Works in place, and returns the model.
+    Works in place, and returns the model. Shared layers and tied parameters stay shared. If one layer cannot
+    be converted, none is.
     """
-    for name, module in list(model.named_modules()):
-        if isinstance(module, nn.Conv2d) and (where is None or where(name, module)):
-            model.set_submodule(name, VolterraConv2d.from_conv(module, backend=backend))
+    check_name(backend)
+    if isinstance(model, nn.Conv2d):
+        raise TypeError("model must contain layers, but is itself an nn.Conv2d: use VolterraConv2d.from_conv")
+    places = list(model.named_modules(remove_duplicate=False))
+    layers: dict[nn.Module, VolterraConv2d] = {}
+    copies: dict[Tensor, Tensor] = {}
+    for name, conv in places:
+        if not isinstance(conv, nn.Conv2d) or conv in layers or not (where is None or where(name, conv)):
+            continue
+        try:
+            layer = layers[conv] = VolterraConv2d.from_conv(conv, backend=backend)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"cannot convert {name!r}, which `where` can leave out: {error}") from None
+        for key, original in conv.named_parameters(recurse=False):
+            if key in ("weight", "bias"):
+                setattr(layer, key, copies.setdefault(original, getattr(layer, key)))
+    for name, module in places:
+        if module in layers:
+            model.set_submodule(name, layers[module])
     return model
 
 

@@ -1,14 +1,17 @@
 """The convolution as a layer."""
 
 import math
+from collections.abc import Callable
 from typing import Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import is_parametrized
 
 from volterra import functional
 from volterra.arguments import Size, read_geometry, read_integer, read_pair
 from volterra.backends import check_name
+from volterra.memory_format import is_channels_last, memory_format
 from volterra.terms import term_count
 
 
@@ -49,6 +52,7 @@ class VolterraConv2d(nn.Module):
         self.groups = geometry.groups
         self.padding_mode = padding_mode
         self.backend = check_name(backend)
+        self._channels_last = False
 
         shape = (self.out_channels, self.in_channels // self.groups, term_count(geometry.taps))
         self.weight = nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
@@ -60,8 +64,7 @@ class VolterraConv2d(nn.Module):
     @classmethod
     def from_conv(cls, conv: nn.Conv2d, *, backend: str = "auto") -> Self:
         """A layer that computes the same function as `conv`, from copies of its parameters."""
-        if not isinstance(conv, nn.Conv2d):
-            raise TypeError(f"conv must be an nn.Conv2d, but is {type(conv).__name__}")
+        _check_plain_conv(conv)
         # Built on the meta device, so that no random numbers are drawn.
         layer = cls(
             conv.in_channels,
@@ -80,12 +83,13 @@ class VolterraConv2d(nn.Module):
         layer.linear_weight.detach().copy_(conv.weight.detach())
         if conv.bias is not None:
             layer.bias = nn.Parameter(conv.bias.detach().clone(), conv.bias.requires_grad)
+        layer._channels_last = is_channels_last(conv.weight)
         return layer.train(conv.training)
 
     @property
     def linear_weight(self) -> Tensor:
         """A view of `weight`, shaped as `nn.Conv2d`'s: [out_channels, in_channels / groups, kh, kw]."""
-        return self.weight[..., : math.prod(self.kernel_size)].unflatten(-1, self.kernel_size)
+        return torch.unflatten(self.weight[..., : math.prod(self.kernel_size)], -1, self.kernel_size)
 
     @property
     def quadratic_weight(self) -> Tensor:
@@ -104,7 +108,14 @@ class VolterraConv2d(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         settings = self.kernel_size, self.stride, self.padding, self.dilation, self.groups, self.padding_mode
-        return functional.convolve(input, self.weight, self.bias, settings, self.backend)
+        return functional.convolve(input, self.weight, self.bias, settings, self.backend, self._channels_last)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`model.to(memory_format=...)` converts 4-d tensors only, so a probe stands in for the weight."""
+        probe = torch.empty(2, 2, 2, 2, device="cpu", memory_format=memory_format(self._channels_last))
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._channels_last = is_channels_last(fn(probe))
+        return self
 
     def extra_repr(self) -> str:
         defaults = {
@@ -114,11 +125,26 @@ class VolterraConv2d(nn.Module):
             "padding_mode": "zeros",
             "backend": "auto",
         }
-        parts = [
-            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"
-        ]
+        parts = [f"{self.in_channels}, {self.out_channels}"]
+        parts += [f"kernel_size={self.kernel_size}", f"stride={self.stride}"]
         parts += [f"{key}={getattr(self, key)!r}" for key in defaults if getattr(self, key) != defaults[key]]
         return ", ".join(parts if self.bias is not None else [*parts, "bias=False"])
+
+
+def _check_plain_conv(conv: nn.Conv2d) -> None:
+    """Raises if `conv` does anything that its weight, bias and geometry do not tell."""
+    kind = type(conv)
+    if not isinstance(conv, nn.Conv2d):
+        raise TypeError(f"conv must be an nn.Conv2d, but is a {kind.__name__}")
+    methods = ("forward", "_conv_forward")
+    if any(name in vars(conv) or getattr(kind, name) is not getattr(nn.Conv2d, name) for name in methods):
+        raise TypeError(f"conv must be a plain convolution, but this {kind.__name__} has its own forward")
+    if is_parametrized(conv):
+        raise ValueError("conv must have plain parameters, but is parametrized: remove that first")
+    if nn.parameter.is_lazy(conv.weight):
+        raise ValueError("conv must have its weight, but is still lazy: run it once first")
+    if conv._forward_pre_hooks or conv._forward_hooks or conv._backward_pre_hooks or conv._backward_hooks:
+        raise ValueError("conv must have no hooks, but has some, which would be lost: remove them first")
 
 
 def _read_channels(name: str, value: int, groups: int) -> int:

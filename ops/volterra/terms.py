@@ -25,7 +25,15 @@ def product_taps(taps: int, device: torch.device) -> Tensor:
 def term_blocks(taps: Tensor, dim: int) -> list[Tensor]:
     """The terms of the taps that lie along `dim`, in blocks to be joined along it."""
     count = taps.shape[dim]
-    return [taps, *(tap * taps.narrow(dim, i, count - i) for i, tap in enumerate(taps.split(1, dim)))]
+    blocks = [taps]
+    # Slicing in two stages makes autograd sum each tap's gradient as a tree. A chain of 49 additions would
+    # use up bfloat16's precision.
+    stage = max(1, int(count**0.5))
+    for first in range(0, count, stage):
+        rest = taps.narrow(dim, first, count - first)
+        for i, tap in enumerate(rest.narrow(dim, 0, min(stage, count - first)).split(1, dim)):
+            blocks.append(tap * rest.narrow(dim, i, count - first - i))
+    return blocks
 
 
 def quadratic_to_dense(quadratic: Tensor, *, symmetric: bool = False) -> Tensor:
@@ -39,7 +47,7 @@ def quadratic_to_dense(quadratic: Tensor, *, symmetric: bool = False) -> Tensor:
         raise ValueError(f"quadratic must have shape [..., n(n+1)/2], but has {list(quadratic.shape)}")
     i, j = product_taps(taps, quadratic.device)
     zeros = quadratic.new_zeros(*quadratic.shape[:-1], taps * taps)
-    upper = zeros.index_copy(-1, i * taps + j, quadratic).unflatten(-1, (taps, taps))
+    upper: Tensor = zeros.index_copy(-1, i * taps + j, quadratic).unflatten(-1, (taps, taps))
     return upper / 2 + upper.mT / 2 if symmetric else upper
 
 

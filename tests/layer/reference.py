@@ -15,6 +15,12 @@ TOLERANCES = {
 }
 
 
+def tolerance(tensor):
+    """The bound for results like this one, under torch's switches as they are now."""
+    tf32 = tensor.is_cuda and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    return TOLERANCES["tf32" if tf32 and tensor.dtype == torch.float32 else tensor.dtype]
+
+
 def relative_error(actual, expected):
     assert actual.shape == expected.shape
     actual, expected = actual.detach().cpu().double(), expected.detach().cpu().double()

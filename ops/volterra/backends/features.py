@@ -1,21 +1,33 @@
 """Equation 8 as written: build every term, multiply by the weights, and let autograd differentiate."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from volterra.backends import plain
+from volterra.backends import columns, plain
+from volterra.backends.tracing import transforms_active
 from volterra.geometry import Geometry
+from volterra.memory_format import is_channels_last
 from volterra.terms import term_blocks
 
 
 def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    batch, channels, height, width = input.shape
-    kernel_size, stride, padding, dilation, groups = geometry
-    taps = F.unfold(input, kernel_size, dilation, padding, stride)
-    taps = taps.view(batch, channels, geometry.taps, *geometry.output_size(height, width))
-    terms = torch.cat(term_blocks(taps, 2), 2).flatten(1, 2)
-    return F.conv2d(terms, weight.flatten(1)[..., None, None], bias, groups=groups)
+    per_image = columns.slab_per_image(input, weight, geometry)
+    taps = columns.im2col(columns.to_slabs(input, per_image), geometry)
+    filters = weight.flatten(1).unflatten(0, (geometry.groups, -1))
+    # Autograd would give the terms a channels-last gradient too, which costs more than the copy saved.
+    channels_last = is_channels_last(input) and not torch.is_grad_enabled()
+    output = columns.multiply(filters, build_terms(taps, geometry.groups), channels_last)
+    if bias is not None:
+        bias = bias.reshape(geometry.groups, -1, 1)
+        output = output + bias if transforms_active() else output.add_(bias)  # vmap may batch the bias alone
+    return columns.to_images(output.flatten(1, 2).unflatten(2, taps.shape[3:]), per_image)
+
+
+def build_terms(taps: Tensor, groups: int) -> Tensor:
+    """The result of `im2col` to [slabs, groups, channels of a group · terms, pixels]."""
+    terms = torch.cat(term_blocks(taps.flatten(3), 2), 2)
+    slabs, channels, count, pixels = terms.shape
+    return terms.reshape(slabs, groups, channels // groups * count, pixels)
 
 
 BACKEND = plain.backend("features", convolve)

@@ -1,37 +1,81 @@
-"""One ordinary convolution over the products of the image with shifted copies of itself."""
+"""One ordinary convolution over the products of the image with shifted copies of itself.
+
+The product of two taps depends only on the displacement d between them. So the map x(u)·x(u + d) is formed
+once for each d, which makes 13 maps for the 45 products of a 3×3 kernel, and x itself is one more.
+"""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from volterra.backends import plain
+from volterra.backends.tracing import recording_graph, transforms_active
 from volterra.geometry import Geometry
 from volterra.terms import product_taps
 
+# Tensor cores want channels-last, with each group's channels a multiple of this.
+_ALIGNMENT = 8
+
 
 def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    (rows, columns), stride, padding, (down, across), groups = geometry
-    height, width = input.shape[2:]
-    pixels = plain.to_pixels(input, groups)
-    reach = (columns - 1) * across
-    padded = F.pad(pixels, (0, 0, 0, 0, reach, reach, 0, (rows - 1) * down))
-    row = torch.stack([padded.narrow(2, k * across, width) for k in range(2 * columns - 1)], 4)
-    pixels = pixels.unsqueeze(4)
-    partners = [
-        row[:, :height, :, :, columns - 1 :],
-        *(row.narrow(1, k * down, height) for k in range(1, rows)),
-    ]
-    maps = torch.cat([pixels, *(pixels * partner for partner in partners)], 4)
-
-    taps, count = geometry.taps, maps.shape[4]
-    pairs = product_taps(taps, weight.device)
-    places = pairs + pairs // columns * (columns - 1)
-    slots = torch.cat(
-        [torch.arange(taps, device=weight.device) * count, pairs[0] * count + places[1] - places[0] + 1]
+    _, stride, padding, dilation, groups = geometry
+    blocks = _maps(input.permute(0, 2, 3, 1).unflatten(3, (groups, -1)).contiguous(), geometry)
+    kernel = _spread(weight, geometry)
+    if input.is_cuda and (missing := -kernel.shape[3] % _ALIGNMENT):
+        blocks.append(input.new_zeros((*blocks[0].shape[:4], missing)))
+        kernel = F.pad(kernel, (0, missing))
+    maps = torch.cat(blocks, 4).flatten(3)
+    return F.conv2d(
+        maps.permute(0, 3, 1, 2), kernel.permute(0, 3, 1, 2), bias, stride, padding, dilation, groups
     )
-    kernel = weight.new_zeros(weight.shape[0], taps * count, weight.shape[1]).index_copy(1, slots, weight.mT)
-    kernel = kernel.view(weight.shape[0], rows, columns, -1).permute(0, 3, 1, 2)
-    return F.conv2d(plain.to_images(maps), kernel, bias, stride, padding, (down, across), groups)
+
+
+def map_count(geometry: Geometry) -> int:
+    rows, columns = geometry.kernel_size
+    return 1 + columns + (rows - 1) * (2 * columns - 1)
+
+
+def _maps(image: Tensor, geometry: Geometry) -> list[Tensor]:
+    """The image, then its product with each later pixel that the kernel can hold with it, row by row.
+
+    The image and the blocks of maps are [batch, height, width, groups, channels of a group].
+    """
+    (rows, columns), (down, across) = geometry.kernel_size, geometry.dilation
+    height, width = image.shape[1:3]
+    reach = (columns - 1) * across
+    padded = F.pad(image, (0, 0, 0, 0, reach, reach, 0, (rows - 1) * down))
+    blocks = [image]
+    for row in range(rows):
+        band = padded.narrow(1, row * down, height)
+        blocks += _products(image, band if row else band.narrow(2, reach, width + reach), across)
+    return blocks
+
+
+def _products(image: Tensor, band: Tensor, step: int) -> list[Tensor]:
+    """The image times every `step`th window of a wider band."""
+    width = image.shape[2]
+    if not (recording_graph() or transforms_active()):
+        # One overlapping view saves most of the launches, but compilers and vmap handle its gradient badly.
+        windows = band.unfold(2, width, step).permute(0, 1, 5, 3, 2, 4)
+        return [(image.unsqueeze(4) * windows).flatten(4)]
+    # An alias makes autograd sum the gradient band by band. One long chain would be too coarse in bfloat16.
+    alias = image.view_as(image)
+    return [alias * band.narrow(2, start, width) for start in range(0, band.shape[2] - width + 1, step)]
+
+
+def _spread(weight: Tensor, geometry: Geometry) -> Tensor:
+    """Puts each product's weight at its first tap, in the map of its displacement."""
+    (rows, columns), taps = geometry.kernel_size, geometry.taps
+    outputs, channels, _ = weight.shape
+    maps = map_count(geometry)
+    pairs = product_taps(taps, weight.device)
+    # In rows as long as those of the displacements, subtracting two taps numbers the displacement.
+    places = pairs.add(pairs // columns, alpha=columns - 1)
+    linear = torch.arange(0, taps * maps, maps, device=weight.device)
+    quadratic = (places[1] - places[0] + 1).add(pairs[0], alpha=maps)
+    kernel = weight.new_zeros(outputs, taps * maps, channels)
+    kernel[:, torch.cat([linear, quadratic])] = weight.mT
+    return kernel.view(outputs, rows, columns, maps * channels)
 
 
 BACKEND = plain.backend("shifted", convolve)

@@ -1,0 +1,48 @@
+"""What torch is doing with the code that is running. These are the questions with no public answer."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
+
+
+def transforms_active() -> bool:
+    """Whether `torch.func` or forward-mode differentiation is on. A hand-written backward serves neither."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def recording_graph() -> bool:
+    """Whether `torch.compile`, `torch.export` or `torch.jit.trace` is recording the operations."""
+    return torch.compiler.is_compiling() or torch._C._is_tracing()
+
+
+def needs_portable_ops() -> bool:
+    """Whether the operations are bound for a runtime without Python: ONNX or TorchScript."""
+    return torch.onnx.is_in_onnx_export() if torch.compiler.is_compiling() else torch._C._is_tracing()
+
+
+def are_ordinary(*tensors: Tensor | None) -> bool:
+    """Whether each tensor's memory holds its values, and nothing is watching the operations on it."""
+    if torch.compiler.is_compiling():
+        return False
+    for tensor in tensors:
+        if tensor is not None and (
+            type(tensor) not in _ORDINARY_TYPES
+            or torch._C._dispatch_isTensorSubclassLike(tensor)  # also meta, batched, or under a dispatch mode
+            or tensor.is_neg()
+            or tensor._is_zerotensor()
+        ):
+            return False
+    return True
+
+
+def constant_when_traced(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, without the seconds that it takes to import the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
