@@ -1,0 +1,216 @@
+// The input gradient. A GEMM gives each term's gradient, Σ gradient[pixel, o] · weight[o, t], and the product
+// rule turns those into the taps' shares before they leave the registers. `FoldShares` then adds them up.
+#pragma once
+
+#include "gemm.cuh"
+#include "jobs.cuh"
+#include "schemes.h"
+
+namespace volterra::cuda {
+
+// An *item* is 256 pixels by one job of one group.
+template <class F, class Scheme>
+struct InputGradArgs {
+  Layout layout;
+  Window window;
+  Scheme scheme;
+  const typename F::Element* taps;
+  const char* gradient;
+  const char* weights;
+  typename F::Element* shares;
+  Divisor all_jobs, group_jobs;
+  int items, stages, slice_stages;
+  uint32_t zero;
+};
+
+template <class F, class Scheme>
+using InputGradRing = Ring<F, kInputGradWidth<Scheme>, 56 * 1024>;
+
+template <class F>
+DEVICE float widen_row(const Run<F, 4>& tap, int row) {
+  const float2 pair = F::widen_pair(tap[row / 2]);
+  return row % 2 ? pair.y : pair.x;
+}
+
+// Taps are loaded before a tile's multiplies, which hide the wait, if there are registers to hold them.
+template <class F, class Tile, class Load, class Contract>
+DEVICE void run_tile(Tile&& tile, Load&& load_taps, Contract&& contract) {
+  if constexpr (F::kParts == 1) load_taps();
+  tile([&](const auto& sums) {
+    if constexpr (F::kParts > 1) load_taps();
+    contract(sums);
+  });
+}
+
+// One job's shares, for each scheme. tile(contract) multiplies the job's next tile and hands the sums to
+// `contract`. put(channel, tap, shares) stores a finished tap.
+template <class F, class Scheme>
+struct ProductRule {
+  static constexpr int kTaps = Scheme::kTaps, kHeld = Scheme::kChannels * kTaps;
+  static constexpr int kTileSlots = kInputGradWidth<Scheme> / 4;
+
+  // How many of the held taps are finished before this slot.
+  DEVICE static constexpr int finished(int slot) {
+    const int channel = slot / Scheme::kTerms;
+    return channel < Scheme::kChannels ? channel * kTaps + nth_product(kTaps, slot % Scheme::kTerms).left
+                                       : kHeld;
+  }
+
+  template <int kSlot, int kRow>
+  DEVICE static void apply(float sum, const Run<F, 4> (&taps)[kHeld], float (&shares)[kHeld][4]) {
+    constexpr Factors kFactors = nth_product(kTaps, kSlot % Scheme::kTerms);
+    constexpr int kLeft = finished(kSlot), kRight = kLeft - kFactors.left + kFactors.right;
+    if constexpr (kLeft < kHeld && kFactors.right == kTaps) {
+      shares[kLeft][kRow] += sum;
+    } else if constexpr (kLeft < kHeld) {
+      shares[kLeft][kRow] += sum * widen_row<F>(taps[kRight], kRow);
+      shares[kRight][kRow] += sum * widen_row<F>(taps[kLeft], kRow);
+    }
+  }
+
+  template <class Tile, class Put>
+  DEVICE static void run(const Layout& layout, const Scheme&, int job, const typename F::Element* pixels,
+                         Tile&& tile, Put&& put) {
+    const auto channel = [&](int held) { return Scheme::channel(job, held / kTaps, quad_lane()); };
+    Run<F, 4> taps[kHeld];
+    float shares[kHeld][4] = {};
+    unroll<Scheme::kSlots / kTileSlots>([&](auto number) {
+      constexpr int kFirstSlot = number * kTileSlots;
+      constexpr int kBegin = finished(kFirstSlot), kEnd = finished(kFirstSlot + kTileSlots);
+      const auto load_taps = [&] {
+        unroll<kHeld - kBegin>([&](auto i) {
+          const int held = kBegin + i, tap = held % kTaps;
+          const int offset =
+              layout.channel_offset(min(channel(held), layout.inputs - 1)) + layout.tap_offset(tap);
+          taps[held] = load_tap<F, 4>(pixels + offset, tap < layout.taps);
+        });
+      };
+      run_tile<F>(tile, load_taps, [&](const auto& sums) {
+        unroll<4 * kTileSlots>([&](auto i) {
+          apply<kFirstSlot + i % kTileSlots, i / kTileSlots>(sums.at(i / kTileSlots, i % kTileSlots), taps,
+                                                             shares);
+        });
+      });
+      unroll<kEnd - kBegin>(
+          [&](auto i) { put(channel(kBegin + i), (kBegin + i) % kTaps, shares[kBegin + i]); });
+    });
+  }
+};
+
+template <class F>
+struct ProductRule<F, Partners> {
+  template <class Tile, class Put>
+  DEVICE static void run(const Layout& layout, const Partners& scheme, int job,
+                         const typename F::Element* pixels, Tile&& tile, Put&& put) {
+    constexpr int kPartners = Partners::kTilePartners;
+    const Divisor::Result owner = scheme.owner(job, quad_lane());
+    pixels += layout.channel_offset(min(owner.quotient, layout.inputs - 1));
+    float shares[2][4] = {};
+#pragma unroll 1
+    for (int first = 0; first <= layout.taps; first += kPartners) {
+      Run<F, 4> partners[kPartners];
+      const auto load_taps = [&] {
+        unroll<kPartners>([&](auto i) {
+          partners[i] = load_tap<F, 4>(pixels + layout.tap_offset(first + i), first + i < layout.taps);
+        });
+      };
+      run_tile<F>(tile, load_taps, [&](const auto& sums) {
+        unroll<8 * kPartners>([&](auto i) {
+          constexpr int kSlot = i / 4, kRow = i % 4;
+          shares[kSlot % 2][kRow] += sums.at(kRow, kSlot) * widen_row<F>(partners[kSlot / 2], kRow);
+        });
+      });
+    }
+    unroll<2>([&](auto i) { put(owner.quotient, 2 * owner.remainder + i, shares[i]); });
+  }
+};
+
+template <class F, class Path, class Scheme>
+__global__ void __launch_bounds__(kThreads, 1)
+    input_grad_kernel(const __grid_constant__ InputGradArgs<F, Scheme> args) {
+  if constexpr (Path::kCompiled) {
+    using Ring = InputGradRing<F, Scheme>;
+    constexpr int kWidth = kInputGradWidth<Scheme>;
+    const Layout& layout = args.layout;
+    const Window& window = args.window;
+    const Share share(args.items, blockIdx.x, gridDim.x);
+    const int job_tiles = args.scheme.job_slots() / (kWidth / 4), job_stages = job_tiles * args.stages;
+    Gemm<F, Path, Ring, true> gemm({args.weights, Ring::kStageBytes, Ring::kStageBytes,
+                                    args.all_jobs.divide(share.begin).remainder * job_stages,
+                                    args.all_jobs * job_stages, (share.end - share.begin) * job_stages});
+
+    const int warp = warp_index();
+    struct Place {
+      int strip, row, row_strip, group, job;
+    };
+    const auto locate = [&](int item) -> Place {
+      const auto [tile, number] = args.all_jobs.divide(item);
+      const auto [group, job] = args.group_jobs.divide(number);
+      const int strip = tile * kWarps + warp;
+      const auto [row, within] = window.row_strips.divide(min(strip, window.strips - 1));
+      return {strip, row, window.first_strip + within, group, job};
+    };
+    const auto first_matrix = [&](const Place& place) {
+      const int64_t strip = place.row * layout.row_strips + place.row_strip;
+      return args.gradient + (strip * layout.groups + place.group) * layout.octets * kOctetBytes<F> +
+             threadIdx.x % 32 * 4;
+    };
+
+    // A packed 8×8 matrix is one register of a fragment, lane for lane.
+    typename F::Operand gradient[4][4];
+    const auto fetch = [&](const char* matrices, int stage) {
+      unroll<4>([&](auto octet) {
+        // Past the last octet it repeats, against weights of zero.
+        const char* source = matrices + min(4 * stage + octet, layout.octets - 1) * kOctetBytes<F>;
+        unroll<4 * F::kParts>(
+            [&](auto i) { gradient[octet][i % 4][i / 4] = load<uint32_t>(source + i * kMatrixBytes); });
+      });
+    };
+    const auto build = [&](Fragments<F>& fragments, auto octet) {
+      unroll<4>([&](auto row) {
+        typename F::Operand operand = gradient[octet][row];
+        // ptxas would sink a plain move between the multiplies, and then serialise them.
+        unroll<F::kParts>([&](auto part) { operand[part] ^= args.zero; });
+        fragments.set(row, octet, operand);
+      });
+    };
+
+    const char* matrices = first_matrix(locate(share.begin));
+    fetch(matrices, 0);
+    for (int item = share.begin; item < share.end; ++item) {
+      const Place place = locate(item);
+      int tiles_left = job_tiles;
+      const auto tile = [&](auto&& contract) {
+        int stage = 0;
+        --tiles_left;
+        do {
+          Accumulator<kWidth> sums = {};
+          const int last = min(stage + args.slice_stages, args.stages);
+          do {
+            gemm.multiply(sums, build);
+            if (++stage == args.stages && tiles_left == 0) {
+              matrices = first_matrix(locate(min(item + 1, share.end - 1)));
+            }
+            fetch(matrices, stage == args.stages ? 0 : stage);
+            gemm.advance();
+          } while (stage < last);
+          Path::wait(sums);
+          contract(sums);
+        } while (F::kParts > 1 && stage < args.stages);
+      };
+      const int first_channel = place.group * layout.inputs;
+      const auto put = [&](int channel, int tap, const float (&values)[4]) {
+        if (channel >= layout.inputs || tap >= layout.taps || place.strip >= window.strips) return;
+        const int64_t plane = (first_channel + channel) * layout.taps + tap;
+        store(args.shares + (plane * window.strips + place.strip) * kStrip + 4 * row_group(),
+              Run<F, 4>{F::narrow_pair(values[0], values[1]), F::narrow_pair(values[2], values[3])});
+      };
+      const typename F::Element* pixels =
+          args.taps + layout.channel_offset(first_channel) +
+          layout.pixel_offset(place.row, place.row_strip * kStrip + 4 * row_group());
+      ProductRule<F, Scheme>::run(layout, args.scheme, place.job, pixels, tile, put);
+    }
+  }
+}
+
+}  // namespace volterra::cuda

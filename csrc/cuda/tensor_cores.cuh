@@ -1,0 +1,121 @@
+// The two instruction paths. They differ in how a stage is copied and multiplied, and in nothing else.
+//
+// A warp multiplies 32 rows, built in registers, by a *stage* of 32 × kWidth numbers in shared memory. A
+// stage is 8×8 matrices, [kWidth / 8][part][4]. With kTransposed, a matrix's rows run along the sum.
+#pragma once
+
+#include "formats.cuh"
+#include "layout.h"
+
+namespace volterra::cuda {
+
+// The shuffle tells the compiler that the lanes agree, so what follows from it takes no vector registers.
+DEVICE uint32_t warp_uniform(uint32_t value) { return __shfl_sync(~0u, value, 0); }
+DEVICE int warp_index() { return warp_uniform(threadIdx.x / 32); }
+
+// A thread's place in a fragment: it has four rows, and two of every eight columns.
+DEVICE int row_group() { return threadIdx.x % 32 / 4; }
+DEVICE int quad_lane() { return threadIdx.x % 4; }
+
+template <int kWidth>
+struct Accumulator {
+  float tiles[2][kWidth / 2];
+
+  // `slot` counts this thread's columns: column 8 * (slot / 2) + 2 * quad_lane() + slot % 2.
+  DEVICE float at(int row, int slot) const { return tiles[row / 2][slot / 2 * 4 + row % 2 * 2 + slot % 2]; }
+};
+
+// The left operand for kSteps steps of 16. Split operands come a step at a time, to save registers.
+template <class F>
+struct Fragments {
+  static constexpr int kSteps = 2 / F::kParts;
+  uint32_t words[F::kParts][kSteps][2][4];
+
+  // `matrix` counts eights along the sum, from the start of the stage.
+  DEVICE void set(int row, int matrix, typename F::Operand operand) {
+    unroll<F::kParts>([&](auto part) {
+      words[part][matrix / 2 % kSteps][row / 2][row % 2 + matrix % 2 * 2] = operand[part];
+    });
+  }
+};
+
+template <class F>
+constexpr int kOctetBytes = F::kParts * 4 * kMatrixBytes;
+
+// sm_80 and later.
+struct MmaSync {
+  static constexpr bool kCompiled = true;
+  static constexpr int kCopyWarps = kWarps, kCopyArrivals = kThreads;
+
+  DEVICE static void publish_barriers() {}
+
+  DEVICE static void copy(uint32_t target, const char* source, int bytes, uint32_t barrier) {
+#pragma unroll 1
+    for (int i = threadIdx.x * 16; i < bytes; i += kThreads * 16) copy_16_bytes(target + i, source + i);
+    arrive_after_copies(barrier);
+  }
+
+  template <int kWidth>
+  DEVICE static void wait(Accumulator<kWidth>&) {}
+
+  template <bool kTransposed, class F, int kWidth>
+  DEVICE static void multiply(Accumulator<kWidth>& sums, Fragments<F>& a, uint32_t b) {
+    // One load brings both steps of an octet, or both parts of one step.
+    constexpr int kSecondHalf = F::kParts == 1 ? 2 * kMatrixBytes : 4 * kMatrixBytes;
+    b += threadIdx.x % 16 * 16 + threadIdx.x % 32 / 16 * kSecondHalf;
+    unroll<kWidth / 8>([&](auto octet) {
+      uint32_t m[4];
+      load_matrices<kTransposed>(m, b + octet * kOctetBytes<F>);
+      unroll<2>([&](auto tile) {
+        float* d = &sums.tiles[tile][4 * octet];
+        mma_sync<F::kHalf>(d, a.words[0][0][tile], m[0], m[1]);
+        mma_sync<F::kHalf>(d, a.words[0][Fragments<F>::kSteps - 1][tile], m[2], m[3]);
+        if constexpr (F::kParts == 2) mma_sync<F::kHalf>(d, a.words[1][0][tile], m[0], m[1]);
+      });
+    });
+  }
+};
+
+// sm_90a. Multiplies run on while the warps go ahead, until `wait`.
+struct Wgmma {
+  static constexpr bool kCompiled = kTargetHasWgmma;
+  static constexpr int kCopyWarps = 1, kCopyArrivals = 1;
+
+  DEVICE static void publish_barriers() { fence_async_proxy(); }
+
+  DEVICE static void copy(uint32_t target, const char* source, int bytes, uint32_t barrier) {
+    if (threadIdx.x == 0) copy_bulk(target, source, bytes, barrier);
+    __syncwarp();
+  }
+
+  template <int kWidth>
+  DEVICE static void wait(Accumulator<kWidth>& sums) {
+    wgmma_wait();
+    unroll<kWidth>([&](auto i) { pin(sums.tiles[i % 2][i / 2]); });
+  }
+
+  template <bool kTransposed, class F, int kWidth>
+  DEVICE static void multiply(Accumulator<kWidth>& sums, Fragments<F>& a, uint32_t b) {
+    constexpr int kSteps = Fragments<F>::kSteps;
+    unroll<16>([&](auto i) { pin(a.words[i / 8 / kSteps][i / 8 % kSteps][i / 4 % 2][i % 4]); });
+    // No swizzle. In units of 16 bytes: the start, the step along the sum, the step between octets.
+    const uint64_t start =
+        (b & 0x3ffff) >> 4 | (kMatrixBytes >> 4) << 16 | uint64_t{kOctetBytes<F> >> 4} << 32;
+    const auto issue = [&](auto& words, int matrix) {
+      unroll<2>([&](auto tile) {
+        wgmma<F::kHalf, kTransposed>(sums.tiles[tile], words[tile], start + matrix * (kMatrixBytes >> 4));
+      });
+    };
+    wgmma_fence();
+    issue(a.words[0][0], 0);
+    if constexpr (F::kParts == 1) {
+      issue(a.words[0][1], 2);
+    } else {
+      issue(a.words[0][0], 4);
+      issue(a.words[1][0], 0);
+    }
+    wgmma_commit();
+  }
+};
+
+}  // namespace volterra::cuda

@@ -1,0 +1,154 @@
+// The weight gradient: Σ term[t, pixel] · gradient[pixel, o]. A thread keeps one square of terms and walks
+// over the pixels. The product of the constant with itself gives the bias gradient.
+#pragma once
+
+#include "gemm.cuh"
+#include "jobs.cuh"
+#include "pack_weights.cuh"
+
+namespace volterra::cuda {
+
+using SquareSums = Vector<float, 4>;
+
+// A block takes 64 squares by one tile of one group's outputs, over one *split* of the strips.
+template <class F>
+struct WeightGradArgs {
+  Layout layout;
+  Squares squares;
+  const typename F::Element* taps;
+  const int* peak;
+  const char* gradient;
+  SquareSums* partial;  // [split][output][square]
+  Divisor square_tiles, output_tiles, groups;
+  int splits, slice_strips;
+};
+
+template <class F, int kWidth>
+using WeightGradRing = Ring<F, kWidth, 80 * 1024>;
+
+template <class F, class Path, int kWidth>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks<F, kWidth>)
+    weight_grad_kernel(const __grid_constant__ WeightGradArgs<F> args) {
+  if constexpr (Path::kCompiled) {
+    const Layout& layout = args.layout;
+    const auto [panel, square_tile] = args.square_tiles.divide(blockIdx.x);
+    const auto [split_group, output_tile] = args.output_tiles.divide(panel);
+    const auto [split, group] = args.groups.divide(split_group);
+    const Share share(layout.strips(), split, args.splits);
+
+    // Past the last octet a stage holds leftovers, which only reach columns that are never stored.
+    const int first_octet = output_tile * (kWidth / 8);
+    Gemm<F, Path, WeightGradRing<F, kWidth>, true> gemm(
+        {args.gradient + int64_t{group * layout.octets + first_octet} * kOctetBytes<F>,
+         int64_t{layout.groups} * layout.octets * kOctetBytes<F>,
+         min(kWidth / 8, layout.octets - first_octet) * kOctetBytes<F>, share.begin, share.end,
+         share.end - share.begin});
+
+    const int square = square_tile * kTileSquares + threadIdx.x / 4;
+    const SquareOffsets offsets = square_offsets(layout, args.squares, square);
+    const typename F::Element* pixels =
+        args.taps + layout.channel_offset(group * layout.inputs) + 8 * quad_lane();
+    const int peak = F::kScaled ? *args.peak : 0;
+
+    Run<F, 8> taps[4];
+    const auto fetch = [&](int strip) {
+      const Divisor::Result place = layout.row_strips.divide(strip);
+      const int pixel = layout.pixel_offset(place.quotient, place.remainder * kStrip);
+      unroll<4>([&](auto i) { taps[i] = load_tap<F, 8>(pixels + (offsets[i] + pixel), offsets[i] >= 0); });
+    };
+    // Matrix r has the thread's pixels r and 4 + r: see PackGradient.
+    const auto build = [&](Fragments<F>& fragments, auto matrix) {
+      typename F::Pair pairs[4];
+      unroll<4>([&](auto i) {
+        const typename F::Pair a = taps[i][matrix / 2], b = taps[i][2 + matrix / 2];
+        pairs[i] = matrix % 2 ? F::highs(a, b) : F::lows(a, b);
+        if constexpr (F::kScaled)
+          pairs[i] = F::multiply(pairs[i], F::narrow_pair(tap_scale(peak), tap_scale(peak)));
+      });
+      unroll<4>([&](auto row) {
+        fragments.set(row, matrix, F::operand(F::multiply(pairs[row / 2], pairs[2 + row % 2])));
+      });
+    };
+
+    const int first_output = 8 * first_octet + 2 * quad_lane();
+    SquareSums* target =
+        args.partial + (int64_t{split_group} * layout.outputs + first_output) * args.squares.count + square;
+    int strip = share.begin;
+    fetch(strip);
+    do {
+      Accumulator<kWidth> sums = {};
+      const int first = strip, last = first + min(args.slice_strips, share.end - first);
+      do {
+        gemm.multiply(sums, build);
+        fetch(min(++strip, share.end - 1));
+        gemm.advance();
+      } while (strip < last);
+      Path::wait(sums);
+
+      const float factor = F::kScaled ? sum_scale(peak) : 1;
+      const int outputs = square < args.squares.count ? layout.outputs - first_output : 0;
+      SquareSums* pair = target;
+      unroll<kWidth / 4>([&](auto slot) {
+        if (slot / 2 * 8 + slot % 2 < outputs) {
+          SquareSums& place = pair[slot % 2 * args.squares.count];
+          SquareSums values = F::kParts > 1 && first > share.begin ? place : SquareSums{};
+          unroll<4>([&](auto row) { values[row] += sums.at(row, slot) * factor; });
+          place = values;
+        }
+        if (slot % 2) pair += 8 * int64_t{args.squares.count};
+      });
+    } while (F::kParts > 1 && strip < share.end);
+  }
+}
+
+// Adds the splits in a fixed order, so that results repeat bit for bit. `ways` lanes share one square.
+// Between chunks of the batch the running sums wait in `carry`.
+template <class F>
+struct SumSplits {
+  using Element = typename F::Element;
+  Squares squares;
+  const SquareSums* partial;
+  SquareSums* carry;
+  Element *grad_weight, *grad_bias;
+  bool first_chunk, last_chunk;
+  Divisor output_squares, ways;
+  int inputs, splits, count, threads;
+
+  DEVICE void operator()(int thread) const {
+    const auto [index, way] = ways.divide(thread);
+    SquareSums sums = {};
+#pragma unroll 4
+    for (int split = index < count ? way : splits; split < splits; split += ways) {
+      const SquareSums values = partial[int64_t{split} * count + index];
+      unroll<4>([&](auto i) { sums[i] += values[i]; });
+    }
+    for (int distance = 1; distance < ways; distance *= 2) {
+      unroll<4>([&](auto i) { sums[i] += __shfl_xor_sync(~0u, sums[i], distance); });
+    }
+    if (way > 0 || index >= count) return;
+    if (!first_chunk) {
+      const SquareSums earlier = carry[index];
+      unroll<4>([&](auto i) { sums[i] += earlier[i]; });
+    }
+    if (!last_chunk) {
+      carry[index] = sums;
+      return;
+    }
+    const auto [output, number] = output_squares.divide(index);
+    const Squares::Square square = squares.square(number);
+#pragma unroll
+    for (int corner = 0; corner < 4; ++corner) {
+      const Factors f = square.factors(corner);
+      const int term = term_index(squares.taps, f);
+      if (grad_weight && term >= 0) {
+        grad_weight[int64_t{output * inputs + square.channel} * term_count(squares.taps) + term] =
+            F::narrow(sums[corner]);
+      }
+      if (grad_bias && square.channel == 0 && f.left == squares.taps && f.right == squares.taps) {
+        grad_bias[output] = F::narrow(sums[corner]);
+      }
+    }
+  }
+};
+
+}  // namespace volterra::cuda

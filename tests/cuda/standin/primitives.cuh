@@ -1,0 +1,125 @@
+// Stands in for csrc/cuda/hardware/primitives.cuh, and for the built-ins of CUDA C++.
+// Fragments and descriptors follow NVIDIA's PTX ISA manual.
+#pragma once
+
+#include <algorithm>
+
+#include "machine.h"
+#include "runtime.h"
+
+#define DEVICE inline
+#define __global__
+#define __grid_constant__
+#define __launch_bounds__(...)
+
+struct alignas(8) float2 {
+  float x, y;
+};
+
+inline int min(int a, int b) { return std::min(a, b); }
+inline int max(int a, int b) { return std::max(a, b); }
+inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
+inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
+inline void atomicMax(int* target, int value) { *target = std::max(*target, value); }
+inline void __syncthreads() { standin::sync_block(); }
+inline void __syncwarp() { standin::exchange({}); }
+
+inline int __shfl_sync(uint32_t, uint32_t value, int lane) { return standin::exchange({value})[lane][0]; }
+
+inline float __shfl_xor_sync(uint32_t, float value, int distance) {
+  return __uint_as_float(standin::exchange({__float_as_uint(value)})[threadIdx.x % 32 ^ distance][0]);
+}
+
+inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  uint32_t result = 0;
+  for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  return result;
+}
+
+namespace volterra::cuda {
+
+enum class Half { bf16, fp16 };
+
+template <Half kHalf>
+uint32_t pack_pair(float low, float high) {
+  return standin::narrow(low, kHalf == Half::fp16) | uint32_t{standin::narrow(high, kHalf == Half::fp16)}
+                                                         << 16;
+}
+
+template <Half kHalf>
+float2 unpack_pair(uint32_t pair) {
+  return {standin::widen(pair, kHalf == Half::fp16), standin::widen(pair >> 16, kHalf == Half::fp16)};
+}
+
+template <Half kHalf>
+uint32_t multiply_pairs(uint32_t a, uint32_t b) {
+  const float2 left = unpack_pair<kHalf>(a), right = unpack_pair<kHalf>(b);
+  return pack_pair<kHalf>(left.x * right.x, left.y * right.y);
+}
+
+inline char* shared_memory() { return standin::shared(0, 0, 1); }
+inline uint32_t shared_address(const char* pointer) { return pointer - shared_memory(); }
+
+using standin::arrive_after_copies;
+using standin::barrier_arrive;
+using standin::barrier_init;
+using standin::barrier_wait;
+
+inline void copy_16_bytes(uint32_t target, const void* source) { standin::copy_async(target, source, 16); }
+
+template <bool kTransposed>
+void load_matrices(uint32_t (&m)[4], uint32_t row) {
+  const standin::Offer* rows = standin::exchange({row});
+  const int group = threadIdx.x % 32 / 4, pair = threadIdx.x % 4 * 2;
+  for (int i = 0; i < 4; ++i) {
+    const auto at = [&](int r, int c) -> uint32_t {
+      return reinterpret_cast<uint16_t*>(standin::shared(rows[8 * i + r][0], 16, 16))[c];
+    };
+    m[i] = kTransposed ? at(pair, group) | at(pair + 1, group) << 16
+                       : at(group, pair) | at(group, pair + 1) << 16;
+  }
+}
+
+template <Half kHalf>
+void mma_sync(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  const standin::Offer* offers = standin::exchange({a[0], a[1], a[2], a[3], b0, b1});
+  float rows[2][16], b[16];
+  standin::gather_rows(offers, kHalf == Half::fp16, rows);
+  for (int column = 0; column < 2; ++column) {
+    const standin::Offer* quad = offers + 4 * (threadIdx.x % 4 * 2 + column);
+    for (int k = 0; k < 16; ++k)
+      b[k] = standin::widen(quad[k % 8 / 2][4 + k / 8] >> k % 2 * 16, kHalf == Half::fp16);
+    for (int row = 0; row < 2; ++row)
+      d[2 * row + column] = standin::accumulate(d[2 * row + column], rows[row], b);
+  }
+}
+
+constexpr bool kTargetHasWgmma = true;
+
+inline void fence_async_proxy() {}
+
+inline void copy_bulk(uint32_t target, const void* source, int bytes, uint32_t barrier) {
+  standin::copy_async(target, source, bytes);
+  standin::arrive_after_copies(barrier);
+}
+
+inline void wgmma_fence() {}
+inline void wgmma_commit() {}
+inline void wgmma_wait() { standin::wait_for_multiplies(); }
+inline void pin(float&) {}
+inline void pin(uint32_t&) {}
+
+template <Half kHalf, bool kTransposed, int kCount>
+void wgmma(float (&d)[kCount], const uint32_t (&a)[4], uint64_t b) {
+  standin::Multiply multiply{d, {}, b, 2 * kCount, kHalf == Half::fp16, kTransposed};
+  standin::gather_rows(standin::exchange({a[0], a[1], a[2], a[3]}), multiply.fp16, multiply.a);
+  standin::multiply_async(multiply);
+}
+
+template <class... Args>
+void launch(void (*kernel)(Args...), int blocks, int threads, int shared_bytes, void*, Args... args) {
+  standin::launch(blocks, threads, shared_bytes, [&] { kernel(args...); });
+}
+
+}  // namespace volterra::cuda
