@@ -1,7 +1,7 @@
 """One training step of the Wide ResNet, as `volterra train` runs it and the suite times it."""
 
+import gc
 from collections.abc import Callable
-from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from volterra_bench.wrn import WideResNet
-
-Compiled = Literal["model", "body", "off"]
+from volterra_reports.records.training import Compiled
 
 # The first pass compiles and lets cuDNN choose its kernels; the rest settle the allocator.
 PASSES_BEFORE_CAPTURE = 3
@@ -92,11 +91,10 @@ class TrainingStep:
 
     def _differentiate(self, images: Tensor, labels: Tensor) -> Tensor:
         self._optimizer.zero_grad()
-        metrics: Tensor
         with torch.autocast(images.device.type, self._autocast, enabled=self._autocast is not None):
             loss, metrics = self._objective(images, labels)
         loss.backward()
-        return metrics.detach()
+        return torch.detach(metrics)
 
     def _capture(self, graph_images: Tensor, graph_labels: Tensor) -> Callable[[Tensor, Tensor], Tensor]:
         """The gradients are allocated during the capture, so each replay refills the same tensors."""
@@ -107,6 +105,7 @@ class TrainingStep:
                 self._differentiate(graph_images, graph_labels)
         torch.cuda.current_stream().wait_stream(stream)
         self._optimizer.zero_grad()
+        gc.collect()  # Freeing an earlier model's graph during the capture would break it.
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream):
             metrics = self._differentiate(graph_images, graph_labels)

@@ -14,7 +14,9 @@ from volterra_reports.records.runs import Hardware
 Compiled = Literal["model", "body", "off"]
 TrainingPrecision = Literal["bf16", "tf32", "fp32"]
 
-DATA_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "synthetic": "synthetic data"}
+FASTEST = "fastest"
+SYNTHETIC = "synthetic"
+DATA_TITLES = {"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", SYNTHETIC: "synthetic data"}
 
 
 @dataclass(frozen=True, order=True, kw_only=True)
@@ -89,7 +91,7 @@ class Settings:
 
     @property
     def name(self) -> str:
-        """The run's folder. The digest covers every setting, so a new field must not enter it by default."""
+        """The run's folder. The digest covers every setting; if it changes, users' runs start again."""
         digest = hashlib.sha256(json.dumps(dataclasses.asdict(self), sort_keys=True).encode()).hexdigest()
         layers = LINEAR if self.quadratic == "none" else f"{self.quadratic}-{self.backend}"
         return f"{self.data.name}-{self.recipe.model_name.lower()}-{layers}-seed{self.seed}-{digest[:8]}"
@@ -117,7 +119,8 @@ class Epoch:
     weight_decay: float
     train_loss: float
     train_error: float
-    eval_loss: float
+    # None if it overflowed, as it can in a deep quadratic network until the running statistics settle.
+    eval_loss: float | None
     eval_error: float
     # Wall time of shuffling, augmenting and the steps, without evaluation or checkpoints.
     train_seconds: float

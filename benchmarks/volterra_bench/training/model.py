@@ -1,0 +1,62 @@
+"""The network of a run: built from its settings, given its backends, and counted."""
+
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from volterra import VolterraConv2d
+from volterra.backends import choose
+from volterra.geometry import Geometry
+from volterra_bench.filters import Layer
+from volterra_bench.wrn import Kernel, WideResNet
+from volterra_reports.records.training import Settings
+
+
+def build_model(settings: Settings) -> WideResNet:
+    """Built on the CPU, so that a seed gives the same weights on every device and for every backend."""
+    recipe = settings.recipe
+    torch.manual_seed(settings.seed)
+    return WideResNet(
+        recipe.depth,
+        recipe.width,
+        settings.data.classes,
+        settings.quadratic,
+        stem_kernel=Kernel(*recipe.stem_kernel),
+        block_kernel=Kernel(*recipe.block_kernel),
+        dropout=recipe.dropout,
+    )
+
+
+def volterra_layers(model: nn.Module) -> dict[str, VolterraConv2d]:
+    return {name: layer for name, layer in model.named_modules() if isinstance(layer, VolterraConv2d)}
+
+
+def inspected_layers(model: WideResNet) -> dict[str, Layer]:
+    """The Volterra layers, or a baseline's stem, which figure 3 sets beside them."""
+    return {"stem.conv": cast(Layer, model.stem.conv), **volterra_layers(model)}
+
+
+def survey(model: WideResNet, images: Tensor) -> tuple[int, dict[str, str]]:
+    """The FLOPs of one image's forward pass, and the backend that each Volterra layer runs on this batch."""
+    names = {layer: name for name, layer in model.named_modules()}
+    flops, backends = [], {}
+
+    def note(layer: VolterraConv2d | nn.Conv2d | nn.Linear, inputs: tuple[Tensor], output: Tensor) -> None:
+        flops.append(2 * layer.weight.numel() * output[0, 0].numel())
+        if isinstance(layer, VolterraConv2d):
+            assert not isinstance(layer.padding, str)
+            geometry = Geometry(layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.groups)
+            operands = inputs[0].to(output.dtype), layer.weight.to(output.dtype)
+            backends[names[layer]] = choose(layer.backend, *operands, geometry).name
+
+    weighted = (layer for layer in names if isinstance(layer, VolterraConv2d | nn.Conv2d | nn.Linear))
+    hooks = [layer.register_forward_hook(note) for layer in weighted]
+    try:
+        with torch.no_grad():
+            model.eval()(images)
+    finally:
+        model.train()
+        for hook in hooks:
+            hook.remove()
+    return sum(flops), backends
