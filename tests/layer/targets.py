@@ -75,15 +75,12 @@ on_fused = only(lambda target: target.fused)
 
 @contextmanager
 def set_tf32(convolution, matmul):
-    switches = torch.backends.cudnn.conv, torch.backends.cuda.matmul
-    before = [switch.fp32_precision for switch in switches]
-    for switch, allowed in zip(switches, (convolution, matmul), strict=True):
-        switch.fp32_precision = "tf32" if allowed else "ieee"
+    """Through the older switches: `torch.export` raises once the newer ones have been set."""
+    torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = convolution, matmul
     try:
         yield
     finally:
-        for switch, precision in zip(switches, before, strict=True):
-            switch.fp32_precision = precision
+        torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = True, False
 
 
 def precision(tensor):
@@ -118,4 +115,5 @@ def assert_step_is_right(output, tensors, geometry, grad_output=None):
 
 def assert_layer_is_right(layer, input, run=None):
     """`run` is the layer in another form, such as compiled."""
-    assert_step_is_right((run or layer)(input), (input, layer.weight, layer.bias), geometry_of(layer))
+    output = layer(input) if run is None else run(input)
+    assert_step_is_right(output, (input, layer.weight, layer.bias), geometry_of(layer))

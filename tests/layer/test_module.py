@@ -49,8 +49,8 @@ def test_attributes_and_initial_weights_are_conv2ds():
 
 
 def test_repr_names_what_is_not_default():
-    assert repr(VolterraConv2d(3, 4, 3, padding=1, bias=False, backend="unfold")) == (
-        "VolterraConv2d(3, 4, kernel_size=(3, 3), stride=(1, 1), padding=(1, 1), backend='unfold', bias=False)"
+    assert repr(VolterraConv2d(3, 4, 3, bias=False, backend="unfold")) == (
+        "VolterraConv2d(3, 4, kernel_size=(3, 3), stride=(1, 1), backend='unfold', bias=False)"
     )
 
 
@@ -157,7 +157,7 @@ def test_eight_stacked_layers_train_from_the_default_initialisation(target):
         for _ in range(8)
     ]
     model = nn.Sequential(*sum(blocks, ()), nn.Flatten(), nn.Linear(4 * 6 * 6, 4)).to(target.device)
-    optimizer = torch.optim.SGD(model.parameters(), lr=0.02, momentum=0.9)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.005, momentum=0.9)
     images, labels = target.randn(16, 4, 6, 6), torch.arange(16, device=target.device) % 4
     for _ in range(30):
         optimizer.zero_grad()

@@ -22,6 +22,11 @@ def recording_graph() -> bool:
     return torch.compiler.is_compiling() or torch._C._is_tracing()
 
 
+def saving_graph() -> bool:
+    """Whether `torch.export` or `torch.jit.trace` is recording them."""
+    return torch.compiler.is_exporting() if torch.compiler.is_compiling() else torch._C._is_tracing()
+
+
 def needs_portable_ops() -> bool:
     """Whether the operations are bound for a runtime without Python: ONNX or TorchScript."""
     return torch.onnx.is_in_onnx_export() if torch.compiler.is_compiling() else torch._C._is_tracing()

@@ -11,13 +11,14 @@ from torch import Tensor
 
 from volterra.backends import columns, features, plain
 from volterra.backends.contract import Gradients, Wanted
-from volterra.backends.tracing import transforms_active
+from volterra.backends.tracing import saving_graph, transforms_active
 from volterra.geometry import Geometry
 from volterra.terms import quadratic_to_dense
 
 
 def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
-    if transforms_active():
+    # A transform cannot use the backward below, and a saved graph cannot hold it.
+    if transforms_active() or saving_graph():
         return features.convolve(input, weight, bias, geometry)
     output: Tensor = _Unfold.apply(input, weight, bias, geometry)  # type: ignore[no-untyped-call]
     return output
