@@ -1,0 +1,110 @@
+import pytest
+from filelock import FileLock
+from tests.training.helpers import SMALL100, checkpoint, cifar_files, records, train, write_files
+
+import volterra_bench
+from volterra import set_backend
+from volterra_bench.training import cifar
+
+
+def test_a_sweep_trains_each_backend_alike_and_skips_what_has_finished(tmp_path, capsys):
+    assert train(tmp_path, "--backend", "all", "--epochs", 1) == 0
+    first = {run.settings.backend: run for run in records(tmp_path)}
+    assert {"linear", "features", "unfold", "shifted"} <= set(first)
+    # Other initial weights, batches or dropout would move the loss far more than rounding does.
+    losses = [run.epochs[0].train_loss for name, run in first.items() if name != "linear"]
+    assert losses == pytest.approx([losses[0]] * len(losses), rel=1e-3)
+    assert "synthetic" in capsys.readouterr().out
+
+    assert train(tmp_path, "--backend", "shifted", "--epochs", 1, "--seed", "0-1") == 0
+    assert capsys.readouterr().out.count("skipped") == 1
+    (added,) = (run for run in records(tmp_path) if run not in first.values())
+    assert added.settings.seed == 1
+    assert added.epochs[0].train_loss != pytest.approx(losses[0], rel=1e-3)
+
+
+def test_it_learns_and_follows_the_schedule(tmp_path):
+    assert (
+        train(tmp_path, "--train-images", 512, "--eval-images", 100, "--batch-size", 16, "--epochs", 3) == 0
+    )
+    (run,) = records(tmp_path)
+    assert run.epochs[-1].eval_error < 0.3
+    assert [epoch.learning_rate for epoch in run.epochs] == pytest.approx([0.02, 0.004, 0.0008])
+    assert [epoch.weight_decay for epoch in run.epochs] == [5e-4, 5e-4, 0]
+    assert run.stem.quadratic.deviation > 0
+    assert run.layer_backends["stem.conv"] != "auto"
+
+
+def test_cifar_100_with_quadratic_blocks_and_a_validation_split(tmp_path, monkeypatch):
+    monkeypatch.setitem(cifar.CIFARS, "cifar100", SMALL100)
+    write_files(cifar_files(SMALL100, binary=False), tmp_path)
+    options = "--dataset cifar100 --quadratic all --dilation 2 --validation 10 --epochs 1 --train-images 8"
+    assert train(tmp_path, "--data", tmp_path, *options.split(), "--no-channels-last") == 0
+    (run,) = records(tmp_path)
+    assert (run.settings.data.eval_split, run.settings.data.eval_images) == ("validation", 10)
+    saved = checkpoint(tmp_path)
+    assert saved["model"]["body.classifier.bias"].shape == (100,)
+    assert [layer["arguments"]["dilation"] for layer in saved["layers"].values()] == [(2, 2)] * 7
+
+
+def test_other_settings_neither_continue_nor_overwrite_a_run(tmp_path):
+    changes = [(), ("--learning-rate", 0.05), ("--validation", 12), ("--precision", "bf16"), ("--epochs", 3)]
+    for change in changes:
+        assert train(tmp_path, *change, "--max-minutes", 0) == 0
+    assert [len(run.starts) for run in records(tmp_path)] == [1] * len(changes)
+    assert len(list(tmp_path.glob("runs/*/checkpoint.pt"))) == len(changes)
+
+
+def test_fastest_is_picked_once_and_kept(tmp_path, monkeypatch):
+    winners = iter(["unfold", "features"])
+    monkeypatch.setattr(volterra_bench, "pick", lambda model, images: set_backend(model, next(winners)))
+    assert train(tmp_path, "--backend", "fastest", "--max-minutes", 0) == 0
+    assert train(tmp_path, "--backend", "fastest") == 0
+    (run,) = records(tmp_path)
+    assert (run.status, run.layer_backends) == ("finished", {"stem.conv": "unfold"})
+    assert next(winners) == "features"
+
+
+def test_a_diverged_run_stops_says_so_and_lets_the_next_one_train(tmp_path, capsys):
+    options = "--learning-rate", 1e30, "--seed", "0,1", "--checkpoint-minutes", 0
+    for _ in range(2):
+        assert train(tmp_path, *options) == 1
+        assert capsys.readouterr().out.count("Diverged in epoch 1") == 2
+    assert [(run.status, len(run.starts)) for run in records(tmp_path)] == [("diverged", 1)] * 2
+
+
+def test_a_run_that_another_process_holds_is_left_alone(tmp_path, capsys):
+    train(tmp_path, "--max-minutes", 0)
+    before = records(tmp_path)
+    with FileLock(tmp_path / "runs" / before[0].settings.name / "lock"):
+        assert train(tmp_path) == 0
+    assert "another process" in capsys.readouterr().out
+    assert records(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("options", "complaint"),
+    [
+        ("--depth 12", "6N + 4"),
+        ("--kernel-size 4", "odd"),
+        ("--epochs 0", "--epochs"),
+        ("--learning-rate inf", "finite"),
+        ("--seed 3-1", "--seed"),
+        ("--seed 0-99999999999", "--seed"),
+        ("--backend shifted,quick", "'quick'"),
+        ("--backend shifted,cuda", "cuda"),
+        ("--device tpu", "cpu, cuda or cuda:N"),
+        ("--device cuda:99", "no device cuda:99"),
+        ("--cuda-graphs", "needs a GPU"),
+        ("--precision tf32", "needs a GPU"),
+        ("--dataset cifar100", "no stand-in"),
+        ("--train-images 7", "do not fill a batch"),
+        ("--validation 5000", "--validation"),
+        ("--data no-such-folder", "does not exist"),
+    ],
+)
+def test_a_bad_option_gets_one_line_and_starts_nothing(tmp_path, capsys, options, complaint):
+    assert train(tmp_path, *options.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert complaint in line
+    assert not (tmp_path / "runs").exists()
