@@ -1,6 +1,7 @@
 """Compiling, capturing, exporting and distributing a model that holds the layer."""
 
 import io
+import socket
 
 import pytest
 import torch
@@ -142,7 +143,8 @@ def test_cuda_graph_capture(target):
 @pytest.mark.parametrize("strict", [False, True], ids=["traced", "strict"])
 def test_export_saves_loads_and_runs_other_sizes(target, strict):
     layer, file = target.layer(3, 4, 2, padding=1), io.BytesIO()
-    sizes = {0: Dim("batch"), 2: Dim.DYNAMIC, 3: Dim.DYNAMIC}
+    height, width = (Dim.DYNAMIC, Dim.DYNAMIC) if strict else (Dim("height"), Dim("width"))
+    sizes = {0: Dim("batch"), 2: height, 3: width}
     program = torch.export.export(layer, (target.randn(2, 3, 5, 6),), dynamic_shapes=(sizes,), strict=strict)
     torch.export.save(program, file)
     file.seek(0)
@@ -203,7 +205,8 @@ def test_onnx_runs_to_the_same_values(target, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error:Grad strides do not match")
-def test_distributed_data_parallel(target, tmp_path):
+def test_distributed_data_parallel(target, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", socket.if_indextoname(1))  # loopback
     layer, input = target.layer(3, 4, 3).to(memory_format=torch.channels_last), images(target, 2)
     distributed.init_process_group("gloo", (tmp_path / "store").as_uri(), rank=0, world_size=1)
     try:

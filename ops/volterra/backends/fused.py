@@ -13,7 +13,7 @@ from torch import Tensor
 from volterra.arguments import check_tensors, recall_geometry
 from volterra.backends import flops, plain, shifted, unfold
 from volterra.backends.contract import Backend, Gradients, Refusals, UnsupportedError, Wanted
-from volterra.backends.tracing import are_ordinary, needs_portable_ops, transforms_active
+from volterra.backends.tracing import are_ordinary, exported_sizes, needs_portable_ops, transforms_active
 from volterra.geometry import Geometry
 from volterra.memory_format import is_channels_last, memory_format
 
@@ -46,11 +46,13 @@ def backend(name: str, device_type: str, forward: Forward, backward: Backward, r
     on_device = f"is_{device_type}"  # ten times as quick to read as `device.type`
 
     def all_refusals(input: Tensor, weight: Tensor, geometry: Geometry) -> list[str]:
-        if getattr(input, on_device):
-            return refusals(input, weight, geometry)
-        if input.is_meta:
-            return []
-        return [f"it needs a {device_type} device, but the input is on {input.device}"]
+        if not getattr(input, on_device):
+            return [] if input.is_meta else [f"it runs on {device_type}, but the input is on {input.device}"]
+        if sizes := exported_sizes():
+            # The op checks the limits as it runs, so they need not bound the sizes that a program accepts.
+            with sizes.suppress_guards():
+                return refusals(input, weight, geometry)
+        return refusals(input, weight, geometry)
 
     def run(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
         if transforms_active() or needs_portable_ops():

@@ -32,6 +32,13 @@ def needs_portable_ops() -> bool:
     return torch.onnx.is_in_onnx_export() if torch.compiler.is_compiling() else torch._C._is_tracing()
 
 
+def exported_sizes() -> Any:
+    """The environment of symbolic sizes while `torch.export` runs the code, or else None."""
+    if torch.compiler.is_dynamo_compiling() or not torch.compiler.is_exporting():
+        return None
+    return getattr(torch._guards.detect_fake_mode(), "shape_env", None)
+
+
 def are_ordinary(*tensors: Tensor | None) -> bool:
     """Whether each tensor's memory holds its values, and nothing is watching the operations on it."""
     if torch.compiler.is_compiling():
