@@ -49,10 +49,12 @@ def pick(model: nn.Module, example_input: Any, *, training: bool = True, rounds:
     def measure(use: Use) -> list[Case]:
         workload = LayerWorkload(use.problem, use.device, (pass_name,), input_gradient=use.input_gradient)
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast(use.device.type, enabled=False):
-            return run_contest(workload, [Contender(name) for name in BACKENDS], rounds, weigh=False)
+            return run_contest(workload, [Contender(name) for name in BACKENDS], rounds, weigh="never")
 
     rows, winners = [], {}
-    for name, uses in _trace_uses(model, example_input).items():
+    with torch.set_grad_enabled(training):  # shows which layers need an input gradient
+        traced = _trace_uses(model, example_input)
+    for name, uses in traced.items():
         cases = [_total(own, pass_name) for own in zip(*map(measure, uses), strict=True)]
         ranking = rank(cases, pass_name)
         if ranking.winner:

@@ -1,24 +1,28 @@
 """The `volterra` command. Subcommands import torch and the plotting libraries only when they run."""
 
-import importlib
-import importlib.util
 import sys
 from collections.abc import Sequence
 
 import typer
 
+from volterra_bench.cli import bench, compare, info, inspect, pick, profile, report, train
 from volterra_reports.errors import UserError
-
-# Each is a module here with one function of the same name.
-SUBCOMMANDS = ("bench", "report", "pick", "compare", "profile", "train", "inspect", "info")
 
 # typer does not export click's UsageError, the parent of every complaint about a command line.
 _UsageError: type[Exception] = typer.BadParameter.__bases__[0]
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for _name in SUBCOMMANDS:
-    if importlib.util.find_spec(f"{__name__}.{_name}"):
-        app.command(_name)(getattr(importlib.import_module(f"{__name__}.{_name}"), _name))
+for _subcommand in (
+    bench.bench,
+    report.report,
+    pick.pick,
+    compare.compare,
+    profile.profile,
+    train.train,
+    inspect.inspect,
+    info.info,
+):
+    app.command()(_subcommand)
 
 
 @app.callback()

@@ -8,7 +8,7 @@ import typer
 from volterra_bench.cli.pick import print_pick
 from volterra_bench.cli.report import REPORT_FOLDER, RESULTS_FOLDER, make_report
 from volterra_bench.suite import options
-from volterra_reports.records import Run, load_record
+from volterra_reports.records import Run, load_record, rank
 
 INTERRUPTED = 130
 
@@ -46,6 +46,8 @@ def bench(
     if outcome.path:
         if report and not outcome.interrupted:
             make_report([results], out)
-        print_pick(load_record(Run, outcome.path))
+        run = load_record(Run, outcome.path)
+        if rank(run.layers).winner:
+            print_pick(run)
     if not outcome.passed:
         raise typer.Exit(INTERRUPTED if outcome.interrupted else 1)

@@ -4,10 +4,10 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -48,15 +48,15 @@ def run_contest(
     contenders: Sequence[Contender],
     rounds: int,
     *,
-    weigh: bool = True,
+    weigh: Literal["first step", "second step", "never"] = "second step",
     energy: bool = False,
 ) -> list[Case]:
     """One case for each contender. One that fails gets a status and a reason, and the others go on."""
     contest = _Contest(workload, contenders)
     if workload.device.type == "cpu":
         contest.refuse_oversized()
-    contest.check()
-    if weigh:
+    contest.check(weigh=weigh == "first step")
+    if weigh == "second step":
         contest.weigh()
     contest.time_in_turns(rounds)
     if energy and workload.device.type == "cuda":
@@ -83,30 +83,34 @@ class _Contest:
                         f"needs about {needed / 1e9:.1f} GB, and {available / 1e9:.1f} GB are free"
                     )
 
-    def check(self) -> None:
+    def check(self, weigh: bool) -> None:
         for contender in list(self._running):
             with self._surviving(contender):
-                self._first_step(contender)
+                self._first_step(contender, weigh)
+
+    def _first_step(self, contender: Contender, weigh: bool) -> None:
+        step = self._workload.prepare(contender, "step")
+        with self._weighed(contender) if weigh else nullcontext():
+            synchronize(self._workload.device)
+            start = time.perf_counter()
+            results = step()
+            synchronize(self._workload.device)
+            self._update(contender, first_call_seconds=significant(time.perf_counter() - start))
+        if fault := self._workload.check(contender, results):
+            self._update(contender, status="wrong", reason=fault)
 
     def weigh(self) -> None:
         for contender in list(self._running):
             with self._surviving(contender):
-                step, parameters = (
-                    self._workload.prepare(contender, "step"),
-                    self._workload.parameters(contender),
-                )
-                peak, saved = memory.peak_and_saved_bytes(step, parameters, self._workload.device)
-                self._update(contender, peak_bytes=peak, saved_bytes=saved)
+                step = self._workload.prepare(contender, "step")
+                with self._weighed(contender):
+                    step()
 
-    def _first_step(self, contender: Contender) -> None:
-        step = self._workload.prepare(contender, "step")
-        synchronize(self._workload.device)
-        start = time.perf_counter()
-        results = step()
-        synchronize(self._workload.device)
-        self._update(contender, first_call_seconds=significant(time.perf_counter() - start))
-        if fault := self._workload.check(contender, results):
-            self._update(contender, status="wrong", reason=fault)
+    @contextmanager
+    def _weighed(self, contender: Contender) -> Iterator[None]:
+        with memory.weighed(self._workload.parameters(contender), self._workload.device) as footprint:
+            yield
+        self._update(contender, **vars(footprint))
 
     def time_in_turns(self, rounds: int) -> None:
         """Each round samples every contender once, so that a slow spell of the machine hits them alike."""

@@ -3,7 +3,9 @@
 import itertools
 import os
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +20,16 @@ from volterra_bench.measuring.stopwatch import Call
 CGROUP = Path("/sys/fs/cgroup")
 
 
-def peak_and_saved_bytes(step: Call, parameters: Iterable[Tensor], device: torch.device) -> tuple[int, int]:
-    """Runs the step once. Views of one storage count once, and parameters not at all."""
+@dataclass
+class Footprint:
+    peak_bytes: int = 0
+    saved_bytes: int = 0
+
+
+@contextmanager
+def weighed(parameters: Iterable[Tensor], device: torch.device) -> Iterator[Footprint]:
+    """Filled in on exit. Of what is saved, views of one storage count once, and parameters not at all."""
+    footprint = Footprint()
     saved: dict[int, int] = {}
 
     def note(tensor: Tensor) -> Tensor:
@@ -27,29 +37,32 @@ def peak_and_saved_bytes(step: Call, parameters: Iterable[Tensor], device: torch
         saved[storage.data_ptr()] = storage.nbytes()
         return tensor.detach()
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        peak = _device_peak(step, device) if device.type == "cuda" else _host_peak(step)
+    peak = _device_peak(footprint, device) if device.type == "cuda" else _host_peak(footprint)
+    with peak, torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        yield footprint
     for parameter in parameters:
         saved.pop(parameter.untyped_storage().data_ptr(), None)
-    return peak, sum(saved.values())
+    footprint.saved_bytes = sum(saved.values())
 
 
-def _device_peak(call: Call, device: torch.device) -> int:
+@contextmanager
+def _device_peak(footprint: Footprint, device: torch.device) -> Iterator[None]:
     torch.cuda.reset_peak_memory_stats(device)
     before = torch.cuda.memory_allocated(device)
-    call()
-    return torch.cuda.max_memory_allocated(device) - before
+    yield
+    footprint.peak_bytes = torch.cuda.max_memory_allocated(device) - before
 
 
-def _host_peak(call: Call) -> int:
+@contextmanager
+def _host_peak(footprint: Footprint) -> Iterator[None]:
     """torch's CPU allocator keeps no statistics, but tells the profiler of every allocation and release."""
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it prints two lines for each use
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profiler:
-        call()
+        yield
     assert profiler.kineto_results is not None
     events = (event for event in profiler.kineto_results.events() if event.name() == "[memory]")
     changes = (event.nbytes() for event in sorted(events, key=lambda event: event.start_ns()))
-    return int(max(itertools.accumulate(changes, initial=0)))
+    footprint.peak_bytes = max(itertools.accumulate(changes, initial=0))
 
 
 def available_host_bytes() -> int:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 import torch
 from torch import Tensor
@@ -34,7 +34,9 @@ def measure_network(
     *,
     energy: bool = False,
 ) -> list[NetworkCase]:
-    cases = run_contest(NetworkWorkload(network, device), contenders, rounds, energy=energy)
+    # On a CPU a step takes seconds, and the first is like any other. On a GPU it tunes cuDNN.
+    weigh: Final = "first step" if device.type == "cpu" else "second step"
+    cases = run_contest(NetworkWorkload(network, device), contenders, rounds, weigh=weigh, energy=energy)
     return [NetworkCase(**vars(case), problem=network) for case in cases]
 
 
@@ -93,6 +95,9 @@ class NetworkWorkload(Workload):
             model.to(dtype=torch.float32 if autocast else dtype, memory_format=memory_format)  # type: ignore[call-overload]
             # At a rate of zero the update does all its work, and every contender sees the same weights.
             optimizer = make_optimizer(model, learning_rate=0.0)
+            for parameter in model.parameters():
+                parameter.grad = torch.zeros_like(parameter)
+            optimizer.step()  # allocates the momentum, which is no part of a step
             step = TrainingStep(model, optimizer, autocast=autocast)
             self._trainees[contender.is_control] = Trainee(model, optimizer, step)
         return self._trainees[contender.is_control]

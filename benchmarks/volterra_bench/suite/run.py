@@ -23,7 +23,7 @@ class Outcome(NamedTuple):
 
 
 def run_suite(plan: Plan, results: Path, name: str, say: Callable[[str], None]) -> Outcome:
-    """`say` is given a line for each finished job."""
+    """`say` is given lines of progress."""
     driver = _Driver(Sweep(plan, say))
     arguments = [
         str(FOLDER / "test_suite.py"),

@@ -59,9 +59,9 @@ class Sweep:
     def case(self, label: str, contender: Contender) -> Case:
         """The first case asked of a job measures all its contenders, since they are timed in turns."""
         if label not in self._finished:
+            self._say(f"[{len(self._finished) + 1}/{len(self.plan.jobs)}] {label}")
             self._finished[label] = self._measure(next(job for job in self.plan.jobs if job.label == label))
-            outcomes = ", ".join(map(_outcome, self._finished[label]))
-            self._say(f"[{len(self._finished)}/{len(self.plan.jobs)}] {label}: {outcomes}")
+            self._say("    " + ", ".join(map(_outcome, self._finished[label])))
         return next(case for case in self._finished[label] if case.contender == contender)
 
     def _measure(self, job: Job) -> list[LayerCase] | list[NetworkCase]:
@@ -121,4 +121,5 @@ class Sweep:
 def _outcome(case: Case) -> str:
     if case.status != "ok":
         return f"{case.contender.label} {case.status}"
-    return f"{case.contender.label} {case.timings['step'].median * 1e3:.4g} ms"
+    seconds = case.timings["step"].median
+    return f"{case.contender.label} " + (f"{seconds:.3g} s" if seconds >= 1 else f"{seconds * 1e3:.4g} ms")
