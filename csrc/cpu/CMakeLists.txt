@@ -7,6 +7,8 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-O3 -ffp-contract=fast -Wall -Wextra)
+# On Arm, GCC's early scheduling hoists loads until the block of sums no longer fits the registers.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
 
 pybind11_add_module(_cpu NO_EXTRAS bindings.cpp plan.cpp)
 install(TARGETS _cpu DESTINATION volterra)

@@ -8,6 +8,10 @@
 #include "kernels.h"
 #include "plan.h"
 
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
 namespace py = pybind11;
 
 namespace volterra::cpu {
@@ -43,6 +47,15 @@ const Kernels& kernels_for(const Problem& problem, int bits) {
   throw std::invalid_argument("no " + std::to_string(bits) + "-bit kernels run this dtype on this processor");
 }
 
+// Only a hint: where the system declines, the memory is the same in small pages.
+void prefer_huge_pages([[maybe_unused]] python::Address address, [[maybe_unused]] size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr python::Address kHugePage = 2 << 20;
+  const python::Address begin = round_up(address, kHugePage), end = (address + bytes) / kHugePage * kHugePage;
+  if (begin < end) madvise(python::to_pointer(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
 template <class TensorsArg, class Tensors>
 void bind(py::module_& module, const std::string& name, Pass<Tensors> Kernels::* pass,
           Plan (*plan)(const Problem&, int)) {
@@ -74,6 +87,7 @@ PYBIND11_MODULE(_cpu, module) {
     for (const Width& width : widths()) bits.push_back(width.bits);
     return bits;
   });
+  module.def("prefer_huge_pages", prefer_huge_pages);
   bind<python::ForwardArg>(module, "forward", &Kernels::forward, plan_forward);
   bind<python::BackwardArg>(module, "backward", &Kernels::backward, plan_backward);
 }

@@ -70,12 +70,14 @@ __attribute__((noinline)) void correlate_block(const Real* a, const Real* b, int
     b += kLanes;
   } while (a < end);
   sum_each<kRows * kColumns>(sums);
+  // Loading a whole row before storing any of it lets the compiler add it as one short vector.
   Real totals[round_up(kRows * kColumns, kLanes)];
   VOLTERRA_UNROLL for (int at = 0; at < kRows * kColumns; at += kLanes) store(totals + at, sums[at / kLanes]);
-  VOLTERRA_UNROLL for (int row = 0; row < kRows; ++row) {
-    VOLTERRA_UNROLL for (int column = 0; column < kColumns; ++column) {
-      to[row * row_step + column] += totals[row * kColumns + column];
-    }
+  VOLTERRA_UNROLL for (int row = 0; row < kRows; ++row, to += row_step) {
+    Real updated[kColumns];
+    VOLTERRA_UNROLL for (int column = 0; column < kColumns; ++column) updated[column] =
+        to[column] + totals[row * kColumns + column];
+    VOLTERRA_UNROLL for (int column = 0; column < kColumns; ++column) to[column] = updated[column];
   }
 }
 

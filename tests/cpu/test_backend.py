@@ -62,9 +62,10 @@ def test_one_image_is_shared_among_all_threads(problem, direction):
 
 
 def test_other_python_threads_run_during_a_kernel():
+    torch.set_num_threads(1)
     problem = square(8, 64, 64, 32)
     input, weight, bias, output = operands(problem, torch.float32)
-    values = output.fill_(torch.nan).numpy()
+    values = output.numpy()
 
     def seen_half_written():
         worker = threading.Thread(target=cpu.forward, args=(input, weight, bias, output, problem.geometry))
@@ -113,7 +114,7 @@ def test_the_largest_stride_and_padding_are_right():
 
 @pytest.mark.parametrize(
     ("arguments", "reason"),
-    [({"kernel_size": 65, "padding": 32}, "4096 taps"), ({"kernel_size": 1, "stride": 2**31}, "at most")],
+    [({"kernel_size": 65, "padding": 32}, "4096 taps"), ({"kernel_size": 1, "stride": 2**30 + 1}, "at most")],
 )
 def test_sizes_past_the_limits_are_refused(arguments, reason):
     layer = VolterraConv2d(1, 1, backend="cpu", **arguments)

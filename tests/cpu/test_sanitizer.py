@@ -12,16 +12,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 SOURCES = ROOT / "csrc" / "cpu"
-COMPILER = [
-    "g++",
-    "-std=c++17",
-    "-O1",
-    "-g1",
-    "-fPIC",
-    "-fopenmp",
-    "-fsanitize=address",
-    f"-I{SOURCES.parent}",
-]
+COMPILER = ["g++", "-std=c++17", "-g1", "-fPIC", "-fopenmp", "-fsanitize=address", f"-I{SOURCES.parent}"]
 
 # Loads the instrumented module in place of the installed one.
 RUN_TESTS = """
@@ -36,6 +27,7 @@ sys.exit(pytest.main(["-qxs", "-p", "no:cacheprovider", "tests/cpu/test_kernels.
 
 
 def build(folder):
+    """GCC does not check masked loads and stores, so the 128-bit kernels, which use none, stand for them."""
     x86 = sysconfig.get_platform().endswith("x86_64")
     objects = []
     for real in ("float", "double"):
@@ -50,7 +42,7 @@ def build(folder):
                 [*COMPILER, *variant, "-c", SOURCES / "kernels.cpp", "-o", objects[-1]], check=True
             )
     module = folder / "_cpu.so"
-    flags = ["-O0", "-shared", f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
+    flags = ["-shared", f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
     flags += ["-DVOLTERRA_X86"] if x86 else []
     sources = [SOURCES / "bindings.cpp", SOURCES / "plan.cpp"]
     subprocess.run([*COMPILER, *flags, *sources, *objects, "-o", module], check=True)

@@ -26,6 +26,7 @@ MAX_EXTENT = 2**30
 _NATIVE_DTYPES = (torch.float32, torch.float64)
 _CAST_DTYPES = (torch.bfloat16, torch.float16)
 _CAST_ELEMENTS = 2**22
+_FRESHLY_MAPPED_BYTES = 2**25  # from this size glibc never reuses memory
 
 
 def refusals(input: Tensor, weight: Tensor, geometry: Geometry) -> list[str]:
@@ -44,6 +45,7 @@ def refusals(input: Tensor, weight: Tensor, geometry: Geometry) -> list[str]:
 
 
 def forward(input: Tensor, weight: Tensor, bias: Tensor | None, output: Tensor, geometry: Geometry) -> None:
+    _prefer_huge_pages(output)
     if input.dtype in _NATIVE_DTYPES:
         tensors = native.describe_forward(input, weight, bias, output)
         _launch("forward", native.describe_problem(input, weight, geometry), tensors)
@@ -64,10 +66,12 @@ def backward(
     grad_bias: Tensor | None,
     geometry: Geometry,
 ) -> None:
+    wanted = [gradient for gradient in (grad_input, grad_weight, grad_bias) if gradient is not None]
+    for gradient in wanted:
+        _prefer_huge_pages(gradient)
     if input.dtype in _NATIVE_DTYPES:
-        for gradient in (grad_input, grad_weight, grad_bias):
-            if gradient is not None:
-                gradient.zero_()
+        for gradient in wanted:
+            gradient.zero_()
         _add_gradients(grad_output, input, weight, grad_input, grad_weight, grad_bias, geometry)
         return
     weight, weight_sum, bias_sum = weight.float(), _float_zeros(grad_weight), _float_zeros(grad_bias)
@@ -108,6 +112,12 @@ def _launch(
     size = getattr(_extension, direction + "_workspace_bytes")(problem, bits, threads)
     workspace = torch.empty(size, dtype=torch.uint8, device="cpu")  # torch aligns it to a cache line
     getattr(_extension, direction)(problem, tensors, workspace.data_ptr(), bits, threads)
+
+
+def _prefer_huge_pages(result: Tensor) -> None:
+    """Faulting in a large result 4 KiB at a time can take as long as computing it. NumPy asks the same."""
+    if result.nbytes >= _FRESHLY_MAPPED_BYTES:
+        _extension.prefer_huge_pages(result.data_ptr(), result.nbytes)
 
 
 def _batch_chunks(input: Tensor, output: Tensor) -> Iterator[slice]:
