@@ -58,7 +58,8 @@ def curves_figure(experiment: Experiment) -> Figure:
 
     caption = (
         f"{experiment.title}: training loss, as in the paper's figure 2, and error against training time. "
-        "Lines are means over seeds, and bands their range. The time leaves out warm-up and evaluation."
+        "Lines are means over seeds, and bands their range. The time leaves out warm-up and evaluation. "
+        "Backends compute one function, so their losses may hide one another."
     )
     return Figure(f"training-{experiment.title}", caption, draw, (WIDTH, 3.6))
 

@@ -22,7 +22,7 @@ _NOT_GIVEN = Cell("not given")
 
 def accuracy_table(experiment: Experiment) -> Table:
     split = experiment.data.eval_split
-    columns = ("Model", "Backend", "Seeds", f"{split.capitalize()} error (%)", "Less linear (points)")
+    columns = ("Model", "Backend", "Seeds", f"{split.capitalize()} error (%)", "Minus linear (points)")
     rows: list[list[Cell | str]] = [
         [
             arm.model,
