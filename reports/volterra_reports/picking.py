@@ -1,5 +1,6 @@
 """Which backend to use, from saved results."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -71,9 +72,9 @@ def pick_for_hardware(runs: Iterable[Run], name: str, question: Question) -> Ans
 
 
 def pick_for_run(run: Run) -> Answer:
-    """The answer of a run that has just been made."""
+    """The answer of a run that has just been made. It has no picks if no layer ran and was right."""
     (machine,) = by_machine([run])
-    return _answer(machine, _matching(machine, Question()), Question())
+    return answer_from(machine, machine.featured + machine.further)
 
 
 def _labels(machines: Sequence[Machine]) -> str:
@@ -130,16 +131,17 @@ def verdict(answer: Answer) -> str:
     """Which backend, by how much, on what."""
     contest, outcome = answer.picks[0]
     winner = outcome.winner.contender.label
-    time = f"a {answer.pass_name} of {contest.label} takes {duration(outcome.seconds)}"
+    size = "" if contest.name == contest.size else f" ({contest.size})"
+    time = f"A {answer.pass_name} of {contest.label}{size} takes {duration(outcome.seconds)}"
     if outcome.rival is None or outcome.speedup is None:
-        finding = f"{winner} has no rival in the results: {time}."
+        finding = f"{winner} has no rival in the results. {time}."
     elif outcome.is_tie:
         leaders = listed([winner, *(case.contender.label for case in outcome.tied)])
-        finding = f"{leaders} tie within noise: {time}."
+        finding = f"{leaders} tie within noise. {time}."
     else:
-        lead = f"{times(outcome.speedup)} as fast as {outcome.rival.contender.label}"
-        finding = f"{winner} is the fastest backend: {time}, {lead}."
-    return f"On {answer.machine.label}, {finding}{_record(answer)}"
+        lead = f"{times(outcome.speedup)} as fast as with {outcome.rival.contender.label}"
+        finding = f"the fastest backend is {winner}. {time}, {lead}."
+    return f"{answer.machine.label}: {finding}{_record(answer)}"
 
 
 def _record(answer: Answer) -> str:
@@ -157,8 +159,8 @@ def _record(answer: Answer) -> str:
 def usage(answer: Answer) -> Code:
     """The lines that put the leading problem's winner to work."""
     contender = answer.picks[0][1].winner.contender
-    # ascii() and not an f-string's quotes: the name comes from a file, and this is code to be pasted.
-    lines = [f"volterra.set_backend(model, {contender.backend!a})"]
+    # Quoted with escapes: the name comes from a file, and this is code to be pasted.
+    lines = [f"volterra.set_backend(model, {json.dumps(contender.backend)})"]
     return Code("\n".join(lines + ["model = torch.compile(model)"] * contender.compiled))
 
 
@@ -177,6 +179,8 @@ WINNER_COLUMNS = ("Fastest", "Time (ms)", "Speed-up", "Over")
 
 def answer_blocks(answer: Answer) -> list[Block]:
     """For a terminal: a table of the picks, then the verdict and how to act on it."""
+    if not answer.picks:
+        return [*map(Text, answer.caveats), Text("No layer ran and was right, so no backend is picked.")]
     rows = [[cells.title(each), *winner_cells(outcome, answer.pass_name)] for each, outcome in answer.picks]
     table = Table("picks", "The fastest backends", ["Problem", *WINNER_COLUMNS], rows)
     return [table, *map(Text, answer.caveats), Text(verdict(answer), lead=True), usage(answer)]

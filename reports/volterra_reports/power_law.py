@@ -55,19 +55,22 @@ def past_launch(points: Sequence[Point], fixed: float) -> list[Point]:
 
 
 def fit_power_law(points: Sequence[Point]) -> Fit | None:
-    """Least squares on logarithms, for two or more distinct sizes.
+    """Weighted least squares on logarithms, for two or more distinct sizes.
 
-    The interval carries each point's own noise, and widens when the points stray from a straight
-    line by more than that noise explains.
+    Where the points stray from a straight line by more than their own noise explains, the rest is
+    added to each point's variance (DerSimonian and Laird's estimate), which widens the interval.
     """
     if len(points) < 2:
         return None
     x = np.log([point.size for point in points])
     y = np.log([point.time for point in points])
-    noise = np.array([point.noise for point in points])
-    x, y = x - x.mean(), y - y.mean()
-    leverage = x / (x @ x)
-    exponent = leverage @ y
-    misfit = np.sum(((y - exponent * x) / noise) ** 2) / max(1, len(points) - 2)
-    deviation = np.sqrt(np.sum((leverage * noise) ** 2) * max(1.0, misfit))
-    return Fit(float(exponent), float(_Z_95 * deviation), tuple(sorted(point.size for point in points)))
+    variances = np.array([point.noise for point in points]) ** 2
+    if len(points) > 2:
+        weights, design = 1 / variances, np.vander(x, 2)
+        line, covariance = np.polyfit(x, y, 1, w=np.sqrt(weights), cov="unscaled")
+        leverage = weights * np.sum(design @ covariance * design, axis=1)
+        misfit = weights @ (y - design @ line) ** 2 - (len(points) - 2)
+        variances += max(0.0, misfit / (weights @ (1 - leverage)))
+    line, covariance = np.polyfit(x, y, 1, w=variances**-0.5, cov="unscaled")
+    margin = _Z_95 * np.sqrt(covariance[0, 0])
+    return Fit(float(line[0]), float(margin), tuple(sorted(point.size for point in points)))

@@ -118,5 +118,5 @@ def check_claim(series: Series, contender: Contender) -> Claim:
 def _noise(timing: Timing) -> float:
     """The deviation of the median, as a share of it."""
     lower, upper = timing.quartiles
-    sampling = _QUARTILES_TO_MEDIAN_ERROR * (upper - lower) / timing.median / math.sqrt(len(timing.samples))
+    sampling = _QUARTILES_TO_MEDIAN_ERROR * math.log(upper / lower) / math.sqrt(len(timing.samples))
     return math.hypot(sampling, _LEAST_NOISE)

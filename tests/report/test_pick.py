@@ -1,11 +1,12 @@
 import json
-import sys
 from dataclasses import replace
 
 import pytest
-from tests.report.built import CPU, GPU, KERNELS, NAMED, STEM, case, run, saved, timing
+from tests.report.built import CPU, GPU, KERNELS, NAMED, STEM, case, modelled_run, run, saved, timing
 
 from volterra_bench.cli import main
+from volterra_bench.cli.pick import print_pick
+from volterra_bench.machine import describe_hardware, find_device, kernel_digests
 from volterra_reports import picking
 from volterra_reports.errors import UserError
 from volterra_reports.picking import Question
@@ -33,6 +34,11 @@ def test_a_wrong_backend_never_wins_and_is_named():
 def test_nothing_is_picked_when_nothing_is_right():
     with pytest.raises(UserError, match="no backend both ran and was right"):
         picked(run([case("cuda", 1e-3, status="wrong"), case("linear", 1e-3)]))
+
+
+def test_a_run_of_networks_alone_says_that_it_picks_nothing(capsys):
+    print_pick(run([], networks=modelled_run(GPU).networks))
+    assert "no backend is picked" in capsys.readouterr().out
 
 
 def test_a_difference_within_noise_is_a_tie():
@@ -92,6 +98,12 @@ def test_results_of_other_kernels_are_refused_or_left_out_by_name():
     assert "Left out stem" in answer["caveats"][0]
 
 
+def test_a_change_to_the_cuda_kernels_leaves_a_cpus_results_current():
+    results = run([case("cuda", None, status="unsupported"), case("cpu", 1e-3)], CPU)
+    answer = picking.pick_for_installed([results], CPU, KERNELS | {"cuda": "c2"}, Question())
+    assert picking.answer_json(answer)["backend"] == "cpu"
+
+
 def test_json_is_alone_on_stdout_beside_a_bad_file(tmp_path, capsys):
     (saved(tmp_path, run(FIELD), run(FIELD[1:], CPU)) / "bad.json").write_text("{")
     assert main(["pick", str(tmp_path), "--hardware", "gpu", "--json"]) == 0
@@ -105,10 +117,10 @@ def test_json_is_alone_on_stdout_beside_a_bad_file(tmp_path, capsys):
 def test_the_command_checks_results_against_this_machine(tmp_path, capsys):
     assert main(["pick", str(saved(tmp_path, run(FIELD, CPU))), "--device", "cpu"]) == 2
     assert "no results are from this device" in capsys.readouterr().err
-    hardware, kernels = sys.modules["volterra_bench.cli.pick"]._installed("cpu")
+    hardware, kernels = describe_hardware(find_device("cpu")), kernel_digests()
     saved(tmp_path, run(FIELD[1:2], hardware, kernels=kernels))
     assert main(["pick", str(tmp_path), "--device", "cpu"]) == 0
-    assert "volterra.set_backend(model, 'shifted')" in capsys.readouterr().out
+    assert 'volterra.set_backend(model, "shifted")' in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

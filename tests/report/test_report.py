@@ -35,9 +35,9 @@ def test_the_page_opens_with_each_machines_answer_and_has_every_section(publishe
     page = (published / "index.html").read_text(encoding="utf-8")
     gpu, cpu = re.findall(r'class="lead">(.*?)</p>', page)[:2]
     assert re.match(
-        r"On Test GPU, cuda is the fastest .* stem .* (1\.9|2\.0)\d× as fast as shifted-comp", gpu
+        r"Test GPU: the fastest backend is cuda.* stem .* (1\.9|2\.0)\d× as fast as with shifted-c", gpu
     )
-    assert cpu.startswith("On Test CPU, 2 threads, cpu is the fastest")
+    assert cpu.startswith("Test CPU, 2 threads: the fastest backend is cpu")
     assert re.findall("<h2>(.*)</h2>", page) == [
         *("The answer", "Scaling", "Memory", "Roofline", "Speed against error", "Eager and first calls"),
         *("Energy", "Wide ResNet throughput", "Runs"),
@@ -116,7 +116,7 @@ def test_bad_files_are_named_and_the_good_one_still_reports(tmp_path, capsys):
     for index, (line, cause) in enumerate(zip(lines, bad, strict=True)):
         assert re.search(f"bad{index}.json: .*{cause}", line)
         assert f"bad{index}.json" in page
-    assert "cuda is the fastest" in page
+    assert "the fastest backend is cuda" in page
     assert str(tmp_path) not in page
 
 

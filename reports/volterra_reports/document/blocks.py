@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -69,10 +70,10 @@ class Table:
         return [any(row[index].value is not None for row in cells) for index in range(len(self.columns))]
 
     @property
-    def notes(self) -> dict[str, int]:
-        """Each distinct note, with its footnote's number."""
+    def notes(self) -> dict[str, str]:
+        """Each distinct note, with its mark: a letter, since a raised digit reads as a power."""
         distinct = dict.fromkeys(cell.note for row in self.cells for cell in row if cell.note)
-        return {note: number for number, note in enumerate(distinct, start=1)}
+        return {note: ascii_lowercase[index % 26] * (1 + index // 26) for index, note in enumerate(distinct)}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A document as GitHub-flavoured Markdown."""
 
+import html
 import re
 from collections.abc import Sequence
 
@@ -18,7 +19,11 @@ def to_markdown(title: str, sections: Sequence[Section]) -> str:
 
 
 def _escape(text: str) -> str:
-    return _BLOCK_OPENER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", " ".join(text.split())))
+    return _BLOCK_OPENER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", _one_line(text)))
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _block(block: Block) -> str:
@@ -48,12 +53,13 @@ def _table(table: Table) -> str:
         ["--:" if numeric else ":--" for numeric in table.numeric],
         *([content(cell) for cell in row] for row in table.cells),
     ]
+    link = f"[CSV](tables/{table.name}.csv)"
     parts = [
-        f"{_escape(table.caption)} ([CSV](tables/{table.name}.csv))",
+        link if table.folded else f"{_escape(table.caption)} ({link})",
         "\n".join(f"| {' | '.join(row)} |" for row in rows),
     ]
     if notes:
-        parts.append("\n".join(f"{number}. {_escape(note)}" for note, number in notes.items()))
+        parts.append("\n".join(f"- <sup>{mark}</sup> {_escape(note)}" for note, mark in notes.items()))
     if table.folded:
-        parts = ["<details><summary>Table</summary>", *parts, "</details>"]
+        parts = [f"<details><summary>{html.escape(_one_line(table.caption))}</summary>", *parts, "</details>"]
     return "\n\n".join(parts)

@@ -70,7 +70,7 @@ def table_to_latex(table: Table) -> str:
         *(" & ".join(map(content, row)) + r" \\" for row in table.cells),
         r"\bottomrule",
         r"\end{tabular}",
-        *(rf"\par\textsuperscript{{{number}}}{escape(note)}" for note, number in notes.items()),
+        *(rf"\par\textsuperscript{{{mark}}}{escape(note)}" for note, mark in notes.items()),
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"

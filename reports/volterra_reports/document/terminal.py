@@ -30,8 +30,9 @@ def print_blocks(blocks: Iterable[Block], stderr: bool = False) -> None:
                 console.print(_plain(f"\n{lines}"), soft_wrap=True)
             case Table():
                 console.print(_grid(block))
-                for note, number in block.notes.items():
-                    console.print(_plain(f"[{number}] {note}"), soft_wrap=True)
+                for note, mark in block.notes.items():
+                    console.print(_plain(f"[{mark}] {note}"), soft_wrap=True)
+                console.print()
 
 
 def _plain(text: str, bold: bool = False) -> rich.text.Text:
@@ -40,7 +41,7 @@ def _plain(text: str, bold: bool = False) -> rich.text.Text:
 
 
 def _grid(table: Table) -> rich.table.Table:
-    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    grid = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column, numeric in zip(table.columns, table.numeric, strict=True):
         grid.add_column(_plain(column), justify="right" if numeric else "left", overflow="fold")
     notes = table.notes

@@ -16,7 +16,7 @@ _STEP = (
     "Each row is batch × image, channels in → out, kernel. Markers are the median time of a step "
     "(forward, input gradient and weight gradient), with its quartiles. "
     "On a GPU it is device time from a cold L2. "
-    "linear is the ordinary convolution of the same shape: a yardstick, not a rival."
+    "linear is the ordinary convolution of the same shape, without a bias: a yardstick, not a rival."
 )
 
 
@@ -27,6 +27,8 @@ def answer_section(machines: Sequence[Machine], notices: Sequence[str]) -> Secti
         answer = answer_from(machine, machine.featured)
         if answer.picks:
             blocks += [Text(verdict(answer), lead=True), usage(answer)]
+            if not any(contender.compiled for contender in contenders(machine.featured)):
+                blocks.append(Text("These rivals ran eagerly. volterra bench --full adds them compiled."))
         else:
             blocks.append(Text(f"On {machine.label}, no backend both ran and was right.", lead=True))
         blocks += map(Text, answer.caveats)

@@ -73,7 +73,7 @@ def _figure(machine: Machine, series: Series) -> Figure:
                     style = plots.look(contender)
                     axes.fill_between(list(timings), lows, highs, color=style.color, alpha=0.2, linewidth=0)
                     axes.plot(list(timings), medians, **style.line)
-            ticks = list(series.contests)[:: 1 if len(series.contests) <= 5 else 2]
+            ticks = _spaced(list(series.contests))
             axes.set_xticks(ticks, [f"{size:,}" for size in ticks])
             axes.set_xticks([], minor=True)
         grid[0, 0].set_ylabel("time (ms)")
@@ -82,6 +82,15 @@ def _figure(machine: Machine, series: Series) -> Figure:
     caption = f"{machine.label}; {series.label}. Medians, with a band between the quartiles; log scales."
     caption += plots.absences(series.contests.values())
     return Figure(f"{series.variable}-{machine.label}", caption, draw, (plots.WIDTH, 3.4))
+
+
+def _spaced(sizes: Sequence[int]) -> list[int]:
+    """Those of the ascending sizes whose labels do not collide on a logarithmic axis."""
+    kept = [sizes[-1]]
+    for size in reversed(sizes):
+        if kept[-1] / size > (sizes[-1] / sizes[0]) ** 0.16:
+            kept.append(size)
+    return kept
 
 
 def _size_table(machine: Machine, series: Series) -> Table:
@@ -123,4 +132,4 @@ def _exponent(fit: Fit | None) -> Cell:
     if fit is None:
         return _TOO_FEW
     span = f"{fit.sizes[0]:,.0f}–{fit.sizes[-1]:,.0f}"
-    return Cell(f"{fit.exponent:.2f} ± {fit.margin:.2f} ({span})", fit.exponent)
+    return Cell(f"{fit.exponent:.2f} ± {fit.margin:.2f} ({span})")

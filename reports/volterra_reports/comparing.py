@@ -1,0 +1,170 @@
+"""Two sets of results, case by case: faster, slower, the same or unclear."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
+
+from volterra_reports.document import Block, Cell, Table, Text
+from volterra_reports.errors import UserError
+from volterra_reports.machines import Contest, Machine, by_machine, contenders
+from volterra_reports.records import PASSES, Case, Contender, LayerCase, NetworkCase, Pass, Run
+from volterra_reports.sections import cells
+from volterra_reports.slowdowns import Pair, find_slowdowns
+from volterra_reports.units import counted, listed
+
+JSON_VERSION = 1
+
+# Worst first: a case takes the worst verdict of its passes.
+Verdict = Literal["broken", "slower", "faster", "fixed", "unclear", "same"]
+_VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+
+
+@dataclass(frozen=True)
+class Change:
+    """What became of one case."""
+
+    machine: str
+    problem: str
+    contender: Contender
+    verdict: Verdict
+    # The second run's fastest sample over the first's.
+    ratios: dict[Pass, float]
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    changes: Sequence[Change]
+    # Cases that only one side has.
+    unmatched: int
+
+    @property
+    def regressions(self) -> list[Change]:
+        return [change for change in self.changes if change.verdict in ("broken", "slower")]
+
+
+def compare_runs(before: Iterable[Run], after: Iterable[Run], threshold: float) -> Comparison:
+    """`threshold` is the smallest change that counts, as a share: 0.1 for 10%."""
+    old, new = by_machine(before), by_machine(after)
+    shared = [(one, two) for one in old for two in new if one.hardware.identity == two.hardware.identity]
+    if not shared:
+        sides = (listed(machine.label for machine in side) for side in (old, new))
+        raise UserError("the results are from different hardware: {} against {}".format(*sides))
+    changes = [change for one, two in shared for change in _changes(one, two, math.log1p(threshold))]
+    if not changes:
+        raise UserError("the results have no case in common that ran")
+    ours, theirs = (
+        {
+            (machine.hardware.identity, contest.first.problem, contender)
+            for machine in side
+            for contest in machine.contests
+            for contender in contest.cases
+        }
+        for side in (old, new)
+    )
+    return Comparison(changes, len(ours ^ theirs))
+
+
+def _changes(old: Machine, new: Machine, threshold: float) -> Iterable[Change]:
+    earlier = {contest.first.problem: contest for contest in old.contests}
+    matches = [(earlier[each.first.problem], each) for each in new.contests if each.first.problem in earlier]
+    cases = [
+        (two, one.cases[contender], two.cases[contender])
+        for one, two in matches
+        for contender in contenders([two])
+        if contender in one.cases
+    ]
+    paired = [_pairs(first, second) for _, first, second in cases]
+    forward = [pair for pairs in paired for pair in pairs]
+    backward = {replace(pair, before=pair.after, after=pair.before): pair for pair in forward}
+    slower = find_slowdowns(forward, threshold, any(_ceiling_fell(one, two) for one, two in matches))
+    sped_up = find_slowdowns(list(backward), threshold, any(_ceiling_fell(two, one) for one, two in matches))
+    faster = {backward[pair] for pair in sped_up}
+
+    def judge(pair: Pair) -> Verdict:
+        if pair in slower or pair in faster:
+            return "slower" if pair in slower else "faster"
+        return "same" if abs(pair.change) <= threshold else "unclear"
+
+    for (contest, first, second), pairs in zip(cases, paired, strict=True):
+        if pairs:
+            verdict = min(map(judge, pairs), key=_VERDICTS.index)
+            ratios = {pair.pass_name: min(pair.after.samples) / min(pair.before.samples) for pair in pairs}
+            yield Change(new.label, contest.label, second.contender, verdict, ratios)
+        elif first.status != second.status or second.status == "wrong":
+            note = f"Was {first.status}, now {second.status}. {second.reason}".strip()
+            yield Change(new.label, contest.label, second.contender, _by_status(first, second, new), {}, note)
+
+
+def _pairs(first: LayerCase | NetworkCase, second: Case) -> list[Pair]:
+    if first.status != "ok" or second.status != "ok":
+        return []
+    return [
+        Pair(first.problem, first.contender, name, first.timings[name], second.timings[name])
+        for name in PASSES
+        if name in first.timings and name in second.timings
+    ]
+
+
+def _by_status(first: Case, second: Case, machine: Machine) -> Verdict:
+    # On a CPU, whether a case fits depends on what else holds memory at that moment.
+    if machine.hardware.device_type == "cpu" and {first.status, second.status} == {"ok", "out of memory"}:
+        return "unclear"
+    if second.status == "ok":
+        return "fixed"
+    if first.status == second.status:
+        return "same"
+    return "broken" if first.status == "ok" or second.status == "wrong" else "unclear"
+
+
+def _ceiling_fell(first: Contest[Any], second: Contest[Any]) -> bool:
+    precision = first.first.problem.precision
+    rooflines = first.run.roofline, second.run.roofline
+    old, new = (each.flops_per_second.get(precision) if each else None for each in rooflines)
+    return old is not None and new is not None and new < 0.9 * old
+
+
+def comparison_blocks(comparison: Comparison) -> list[Block]:
+    blocks: list[Block] = []
+    columns = ["Problem", "Backend", *map(str.capitalize, PASSES), "Verdict"]
+    for machine in dict.fromkeys(change.machine for change in comparison.changes):
+        rows = [_row(change) for change in comparison.changes if change.machine == machine]
+        blocks += [
+            Text(f"{machine}: B's time over A's, by the fastest sample."),
+            Table("", "", columns, rows),
+        ]
+    counts = Counter(change.verdict for change in comparison.changes)
+    summary = ", ".join(f"{counts[verdict]} {verdict}" for verdict in _VERDICTS if counts[verdict])
+    if comparison.unmatched:
+        summary += f"; {counted(comparison.unmatched, 'case')} on one side only"
+    if counts["unclear"]:
+        summary += (
+            ". Noise could explain the unclear ones: measure again, with more --rounds or less else running"
+        )
+    regressions = len(comparison.regressions)
+    outcome = f"{counted(regressions, 'regression')}." if regressions else "No regression found."
+    return [*blocks, Text(f"{summary}."), Text(outcome, lead=True)]
+
+
+def _row(change: Change) -> list[Cell]:
+    ratios = [cells.ratio(change.ratios[name]) if name in change.ratios else Cell("") for name in PASSES]
+    verdict = Cell(change.verdict, strong=change.verdict not in ("same", "unclear"), note=change.note)
+    return [Cell(change.problem), Cell(change.contender.label), *ratios, verdict]
+
+
+def comparison_json(comparison: Comparison) -> dict[str, Any]:
+    cases = [
+        {
+            "hardware": change.machine,
+            "problem": change.problem,
+            "backend": change.contender.label,
+            "verdict": change.verdict,
+            "ratios": change.ratios,
+            "note": change.note,
+        }
+        for change in comparison.changes
+    ]
+    counts = {"regressions": len(comparison.regressions), "unmatched": comparison.unmatched}
+    return {"format_version": JSON_VERSION, **counts, "cases": cases}
