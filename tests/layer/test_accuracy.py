@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.layer import reference
 from tests.layer.targets import SAME_3X3, TARGETS, assert_close, assert_step_is_right, on_gpu, only, set_tf32
 
-from volterra.backends import columns
+from volterra.backends import columns, plain
 from volterra.geometry import Geometry
 
 DTYPES = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
@@ -70,11 +70,12 @@ def test_the_switch_for_matmuls_does_not_lower_precision(target):
         check(target, (4, 16, 16, 16), 64, SAME_3X3, torch.float32)
 
 
-@only(lambda target: target in [("features", "cpu"), ("unfold", "cpu")])
+@only(lambda target: target.device == "cpu" and not target.fused)
+@pytest.mark.parametrize("switches_differ", [False, True])
 @pytest.mark.parametrize("out_channels", [4, 64], ids=["slab per image", "one slab"])
-def test_products_as_convolutions(target, out_channels, monkeypatch):
-    """The path that a GPU takes when the two TF32 switches differ."""
-    monkeypatch.setattr(columns, "_needs_convolution", lambda _: True)
+def test_the_paths_that_only_a_gpu_takes(target, switches_differ, out_channels, monkeypatch):
+    monkeypatch.setattr(plain, "alignment", lambda _: 8)
+    monkeypatch.setattr(columns, "_needs_convolution", lambda _: switches_differ)
     check(target, (2, 4, 5, 6), out_channels, SAME_3X3._replace(groups=2), torch.float64)
 
 

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.grad import conv2d_weight
 
+from volterra.backends import plain
 from volterra.backends.tracing import constant_when_traced
 from volterra.geometry import Geometry
 
@@ -72,8 +73,8 @@ def multiply(matrix: Tensor, columns: Tensor, channels_last: bool = False) -> Te
     if _needs_convolution(columns):
         product = F.conv2d(_as_images(columns), matrix.reshape(groups * m, k, 1, 1), groups=groups)
         return product.reshape(columns.shape[0], groups, m, columns.shape[3])
-    if matrix.is_cuda and k % 8:
-        matrix = matrix.mT.contiguous().mT  # tensor cores want aligned rows
+    if k % plain.alignment(matrix):
+        matrix = matrix.mT.contiguous().mT  # rows of m outputs are more often aligned
     return (columns.mT @ matrix.mT).mT if channels_last else matrix @ columns
 
 
@@ -84,7 +85,7 @@ def correlate(left: Tensor, right: Tensor) -> Tensor:
         shape = (groups * m, right.shape[2], 1, 1)
         sums: Tensor = conv2d_weight(_as_images(right), shape, _as_images(left), groups=groups)
         return sums.reshape(groups, m, -1)
-    if right.is_cuda and right.shape[2] % 8:
+    if right.shape[2] % plain.alignment(right):
         sums = (right @ left.transpose(2, 3)).transpose(2, 3)  # for aligned rows, as above
     else:
         sums = left @ right.mT

@@ -29,6 +29,11 @@ def widen(tensor: Tensor) -> Tensor:
     return tensor.float() if tensor.dtype == torch.float16 else tensor
 
 
+def alignment(tensor: Tensor) -> int:
+    """What a product's inner length should be a multiple of. Tensor cores read rows 16 bytes at a time."""
+    return 8 if tensor.is_cuda else 1
+
+
 def without_autocast(tensor: Tensor) -> AbstractContextManager[object]:
     if torch._C._is_any_autocast_enabled() and not tensor.is_meta:
         return torch.autocast(tensor.device.type, enabled=False)

@@ -13,15 +13,12 @@ from volterra.backends.tracing import recording_graph, transforms_active
 from volterra.geometry import Geometry
 from volterra.terms import product_taps
 
-# Tensor cores want channels-last, with each group's channels a multiple of this.
-_ALIGNMENT = 8
-
 
 def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
     _, stride, padding, dilation, groups = geometry
     blocks = _maps(input.permute(0, 2, 3, 1).unflatten(3, (groups, -1)).contiguous(), geometry)
     kernel = _spread(weight, geometry)
-    if input.is_cuda and (missing := -kernel.shape[3] % _ALIGNMENT):
+    if missing := -kernel.shape[3] % plain.alignment(input):
         blocks.append(input.new_zeros((*blocks[0].shape[:4], missing)))
         kernel = F.pad(kernel, (0, missing))
     maps = torch.cat(blocks, 4).flatten(3)
