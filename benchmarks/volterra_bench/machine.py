@@ -3,11 +3,14 @@
 import hashlib
 import importlib
 import importlib.metadata
+import inspect
 import os
 import platform
 import re
 import subprocess
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import psutil
 import torch
@@ -19,6 +22,7 @@ from volterra_reports.errors import UserError
 from volterra_reports.records import Hardware
 
 PACKAGE = Path(volterra.__file__).parent
+BACKENDS_PACKAGE = "volterra.backends."
 
 
 def find_device(name: str | None = None) -> torch.device:
@@ -82,17 +86,25 @@ def current_commit() -> str | None:
 
 
 def kernel_digests() -> dict[str, str]:
-    """For each backend, a digest of its module and of its extension's sources, if it has an extension."""
+    """For each backend, a digest of its Python and of its extension's sources, if it has an extension."""
     digests = {}
-    for name, backend in BACKENDS.items():
-        module = PACKAGE / "backends" / f"{name}.py"
-        # A backend from outside the package has no module here, and is known by its function alone.
-        source = (
-            module.read_text(encoding="utf-8").encode() if module.exists() else backend.run.__code__.co_code
+    for name in BACKENDS:
+        sources = _sources(sys.modules.get(f"{BACKENDS_PACKAGE}{name}"), {})
+        text = "".join(sources[module] for module in sorted(sources)) + (
+            cuda_path() if name == "cuda" else ""
         )
-        path = cuda_path().encode() if name == "cuda" else b""
-        digests[name] = hashlib.sha256(source + path + _extension_identity(name)).hexdigest()[:16]
+        digests[name] = hashlib.sha256(text.encode() + _extension_identity(name)).hexdigest()[:16]
     return digests
+
+
+def _sources(module: ModuleType | None, found: dict[str, str]) -> dict[str, str]:
+    """Adds the text of a backend's module, and of the modules beside it that it uses."""
+    if module and module.__name__.startswith(BACKENDS_PACKAGE) and module.__name__ not in found:
+        found[module.__name__] = inspect.getsource(module)
+        for value in vars(module).values():
+            if inspect.ismodule(value) or inspect.isfunction(value):
+                _sources(inspect.getmodule(value), found)
+    return found
 
 
 def cuda_path() -> str:

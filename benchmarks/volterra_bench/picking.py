@@ -84,7 +84,7 @@ def _trace_uses(model: nn.Module, example_input: Any) -> dict[str, list[Use]]:
 
     def note(name: str, layer: VolterraConv2d, args: Any, kwargs: Any, output: Tensor) -> None:
         if output.numel():
-            uses.setdefault(name, []).append(_describe_use(layer, (*args, *kwargs.values())[0], output.dtype))
+            uses.setdefault(name, []).append(_describe_use(layer, (*args, *kwargs.values())[0], output))
 
     if not layers:
         return uses
@@ -102,7 +102,7 @@ def _trace_uses(model: nn.Module, example_input: Any) -> dict[str, list[Use]]:
     return uses
 
 
-def _describe_use(layer: VolterraConv2d, input: Tensor, dtype: torch.dtype) -> Use:
+def _describe_use(layer: VolterraConv2d, input: Tensor, output: Tensor) -> Use:
     if input.device.type not in ("cpu", "cuda"):
         raise ValueError(f"pick measures on cpu and cuda, but a layer's input is on {input.device}")
     settings = (
@@ -118,9 +118,12 @@ def _describe_use(layer: VolterraConv2d, input: Tensor, dtype: torch.dtype) -> U
     batch, channels, height, width = images.shape
     left, right, top, bottom = border.widths if border else (0, 0, 0, 0)
     shape = Shape(batch, channels, layer.out_channels, height + top + bottom, width + left + right, *geometry)
-    layout: Layout = "nhwc" if is_channels_last(images) else "nchw"
+    # A model in channels-last converts an input that is not.
+    layout: Layout = "nhwc" if input.dim() == 4 and is_channels_last(output) else "nchw"
     return Use(
-        Problem(shape, current_precision(dtype, input.device), layout), input.device, input.requires_grad
+        Problem(shape, current_precision(output.dtype, input.device), layout),
+        input.device,
+        input.requires_grad,
     )
 
 

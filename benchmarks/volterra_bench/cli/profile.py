@@ -70,6 +70,8 @@ def profile(
             raise UserError(title)
         model = workload.module(contender) if isinstance(problem, Network) else None
         step = profiling.profile_step(prepare, model, plan.device, trace)
+        if not step.kernels:
+            raise UserError("the profiler saw no kernels: this user may not be allowed to trace the GPU")
         print(title)
         _print_kernels(step, top)
         if not contender.is_control:

@@ -145,6 +145,7 @@ class LayerWorkload(Workload):
 
     def _volterra(self, contender: Contender) -> nn.Module:
         layer = self._blank(VolterraConv2d)
+        layer.to(memory_format=MEMORY_FORMATS[self.problem.layout])  # type: ignore[call-overload]
         layer.weight, layer.backend = self.operands.weight, contender.backend  # type: ignore[assignment]
         return layer
 

@@ -1,0 +1,102 @@
+import pytest
+
+from volterra.backends import BACKENDS
+from volterra_bench.suite.grids import make_grid
+from volterra_bench.suite.plan import Selection, make_plan
+from volterra_bench.suite.shape_file import read_shape_file
+from volterra_reports.errors import UserError
+from volterra_reports.records import Contender
+
+
+def jobs(**options):
+    return make_plan(Selection(device="cpu", **options)).jobs
+
+
+@pytest.mark.parametrize("device_type", ["cpu", "cuda"])
+def test_each_grid_has_both_sweeps_and_both_networks(device_type):
+    default, full = (make_grid(device_type, full).entries for full in (False, True))
+    assert {entry.problem for entry in default} < {entry.problem for entry in full}
+    assert sorted(e.problem.shape.taps for e in default if "kernel" in e.sweeps) == [1, 9, 25, 49]
+    assert len({entry.problem.shape.output_pixels for entry in default if "size" in entry.sweeps}) >= 5
+    networks = [entry.problem for entry in default if entry.name.startswith("wrn")]
+    assert [(n.depth, n.width, n.quadratic) for n in networks] == [(28, 10, "stem"), (28, 10, "all")]
+
+
+def test_only_the_full_grid_compiles_and_only_at_named_shapes():
+    def compiled(**options):
+        return {(job.entry.name, c.backend) for job in jobs(**options) for c in job.contenders if c.compiled}
+
+    names, plain = ("stem", "stem-5x5", "wide"), ("features", "unfold", "shifted")
+    assert compiled(full=True) == {(name, backend) for name in names for backend in plain}
+    assert not compiled()
+    assert not compiled(full=True, no_compiled=True)
+
+
+def test_every_job_has_every_backend_and_the_control():
+    for job in jobs():
+        assert {*map(Contender, BACKENDS), Contender("linear")} <= set(job.contenders)
+
+
+def test_options_select_and_vary():
+    chosen = jobs(
+        shapes=["wide, 1x2x8x8-o4", "wide"],
+        precisions=["bf16", "fp32"],
+        layouts=["NCHW"],
+        backends=["unfold-compiled"],
+        rounds=2,
+    )
+    assert [job.label for job in chosen] == [
+        "wide bf16 nchw",
+        "wide fp32 nchw",
+        "1x2x8x8-o4-k3 bf16 nchw",
+        "1x2x8x8-o4-k3 fp32 nchw",
+    ]
+    assert {(job.contenders, job.rounds) for job in chosen} == {
+        ((Contender("linear"), Contender("unfold", True)), 2)
+    }
+    assert len(jobs(shapes=["kernel"])) == 4
+
+
+HEADER = (
+    "batch_cpu,batch_gpu,in_channels,out_channels,height,width,"
+    "kernel_h,kernel_w,stride,dilation,groups,layout"
+)
+TABLE = f"{HEADER}\n2,64,4,8,1,40,1,3,2,2,2,nhwc\n1,8,3,3,9,9,2,2,1,1,1,nchw\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TABLE,
+        "\ufeff" + TABLE.replace("\n", "\r\n"),
+        TABLE.replace(",", ";").replace(";40;", ";40,0;"),
+        TABLE.replace(",", "\t"),
+        TABLE.upper().replace("_", " ").replace(",", ", "),
+        "My shapes, 2030\n\n" + TABLE + ",,,\n\n",
+        "".join(f'"a, note",{line}\n' for line in TABLE.splitlines()),
+        TABLE.replace("batch_cpu", "batch"),
+    ],
+)
+def test_a_shape_file_reads_the_same_however_it_was_saved(tmp_path, text):
+    (tmp_path / "shapes.csv").write_bytes(text.encode())
+    labels = [job.label for job in jobs(shapes_file=tmp_path / "shapes.csv")]
+    assert labels == ["2x4x1x40-o8-k1x3-s2-d2-g2 fp32 nhwc", "1x3x9x9-o3-k2 fp32 nchw"]
+    assert [shape.batch for shape, _ in read_shape_file(tmp_path / "shapes.csv", "cuda")] == [64, 8]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "no header"),
+        (HEADER.encode(), "no shapes"),
+        (TABLE.encode("utf-16"), "not UTF-8"),
+        (TABLE.replace("stride", "strides").encode(), "line 1: .*stride"),
+        (TABLE.replace(",40,", ",4.000,").encode(), "line 2: width .* '4.000'"),
+        (TABLE.replace("1,1,1,nchw", "1,1,2,nchw").encode(), "line 3: groups"),
+        (TABLE.replace(",nchw", "").encode(), "line 3: layout"),
+    ],
+)
+def test_a_bad_shape_file_is_refused_with_its_cause(tmp_path, content, cause):
+    (tmp_path / "shapes.csv").write_bytes(content)
+    with pytest.raises(UserError, match=cause):
+        read_shape_file(tmp_path / "shapes.csv", "cpu")
