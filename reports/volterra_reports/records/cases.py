@@ -100,7 +100,7 @@ class LayerCase(Case):
     name: str
     problem: Problem
     sweeps: tuple[Sweep, ...] = ()
-    # Relative L2 error against float64 of output, grad_input, grad_weight and, with a bias, grad_bias.
+    # Relative L2 error against float64 of output, grad_input and grad_weight.
     # None stands for a result that is not finite.
     errors: dict[str, float | None] = field(default_factory=dict)
 
