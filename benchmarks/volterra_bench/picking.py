@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from volterra import VolterraConv2d, set_backend
+from volterra import VolterraConv2d
 from volterra.arguments import read_geometry
 from volterra.backends import BACKENDS
 from volterra.memory_format import is_channels_last
@@ -51,7 +51,8 @@ def pick(model: nn.Module, example_input: Any, *, training: bool = True, rounds:
         with torch.inference_mode(False), torch.enable_grad(), torch.autocast(use.device.type, enabled=False):
             return run_contest(workload, [Contender(name) for name in BACKENDS], rounds, weigh="never")
 
-    rows, winners = [], {}
+    rows = []
+    winners: dict[str, str] = {}
     with torch.set_grad_enabled(training):  # shows which layers need an input gradient
         traced = _trace_uses(model, example_input)
     for name, uses in traced.items():
@@ -64,8 +65,8 @@ def pick(model: nn.Module, example_input: Any, *, training: bool = True, rounds:
             seconds = case.timings[pass_name].median if case.timings else None
             verdict = case is ranking.winner, case in ranking.tied
             rows.append((name, problems, case.contender.backend, case.status, seconds, *verdict, case.reason))
-    for name, backend in winners.items():
-        set_backend(model.get_submodule(name), backend)
+    for name, layer in _layers(model).items():
+        layer.backend = winners.get(name, layer.backend)
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
 
@@ -77,9 +78,13 @@ def _total(cases: Sequence[Case], pass_name: Pass) -> Case:
     return replace(cases[0], timings={pass_name: Timing(tuple(map(sum, rounds)))})
 
 
+def _layers(model: nn.Module) -> dict[str, VolterraConv2d]:
+    return {name: layer for name, layer in model.named_modules() if isinstance(layer, VolterraConv2d)}
+
+
 def _trace_uses(model: nn.Module, example_input: Any) -> dict[str, list[Use]]:
     """Runs the model once, and notes what each layer is given."""
-    layers = {name: layer for name, layer in model.named_modules() if isinstance(layer, VolterraConv2d)}
+    layers = _layers(model)
     uses: dict[str, list[Use]] = {}
 
     def note(name: str, layer: VolterraConv2d, args: Any, kwargs: Any, output: Tensor) -> None:
