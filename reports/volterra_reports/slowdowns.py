@@ -86,10 +86,10 @@ def _in_one_pass(amounts: Amounts) -> Iterable[Pair]:
 
 
 def _in_every_pass(amounts: Amounts, threshold: float) -> Iterable[Pair]:
-    """One case is slower in all three passes, by more than its contest's samples usually spread."""
+    """One case is slower in all three passes, by more than most of its contest's samples spread."""
     scatter = _scatter(amounts)
     for contest in _grouped(amounts, lambda pair: pair.problem):
-        least = max(_MARGIN * threshold, scatter, statistics.median(pair.spread for pair in contest))
+        least = max(_MARGIN * threshold, scatter, _quantile([pair.spread for pair in contest], 0.75))
         for own in _grouped(contest, lambda pair: pair.contender):
             if len(own) == len(PASSES) and all(amounts[pair] > least for pair in own):
                 yield from own
@@ -97,8 +97,9 @@ def _in_every_pass(amounts: Amounts, threshold: float) -> Iterable[Pair]:
 
 def _in_most_problems(amounts: Amounts, threshold: float) -> Iterable[Pair]:
     """One backend is slower in three timings out of four: of all its passes, or more clearly of one."""
+    clearly = max(_MARGIN * threshold, _scatter(amounts) / 2)
     for own in _grouped(amounts, lambda pair: pair.contender):
-        one_pass = [(some, _MARGIN * threshold) for some in _grouped(own, lambda pair: pair.pass_name)]
+        one_pass = [(some, clearly) for some in _grouped(own, lambda pair: pair.pass_name)]
         for some, least in [(own, threshold), *one_pass]:
             if _are_many(some) and _quantile([amounts[pair] for pair in some], 0.25) > least:
                 yield from some

@@ -8,6 +8,7 @@ from dataclasses import replace
 import pytest
 from tests.report.built import CPU, GPU, KERNELS, NAMED, case, modelled_run, run, saved
 
+from tests.training.test_section import run as training_run
 from volterra_bench.cli import main
 from volterra_reports.document import Figure
 from volterra_reports.report import report_sections, write_report
@@ -21,7 +22,8 @@ def published(tmp_path_factory):
     """A GPU beside a CPU, reported by the command in a process that cannot import torch."""
     root = tmp_path_factory.mktemp("published")
     saved(root / "results", modelled_run(GPU), modelled_run(CPU))
-    script = "import sys; sys.modules['torch'] = None; from volterra_bench.cli import main; sys.exit(main())"
+    script = "import sys; sys.modules['torch'] = None; from tests.training.test_section import run as training_run
+from volterra_bench.cli import main; sys.exit(main())"
     subprocess.run([sys.executable, "-c", script, "report"], cwd=root, check=True)
     return root / "reports/local"
 
@@ -87,6 +89,16 @@ def test_every_axis_says_its_unit():
         drawing = Drawing()
         figure.draw(drawing)
         assert all(re.search(r"\(.+\)|/s|relative", axes.get_xlabel()) for axes in drawing.axes)
+
+
+def test_training_runs_report_with_or_without_benchmarks(tmp_path):
+    saved(tmp_path / "results/training", training_run("cuda", 0, 5.0))
+    for benchmarks in ([], [run(SMALL)]):
+        saved(tmp_path / "results", *benchmarks)
+        assert main(["report", str(tmp_path / "results"), "--out", str(tmp_path / "out")]) == 0
+        titles = re.findall("<h2>(.*)</h2>", (tmp_path / "out/index.html").read_text("utf-8"))
+        assert "Training" in titles
+        assert ("The answer" in titles) == bool(benchmarks)
 
 
 def test_parts_join_and_older_kernels_are_marked(tmp_path):
