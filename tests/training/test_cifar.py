@@ -19,15 +19,15 @@ from volterra_reports.errors import UserError
 
 @pytest.mark.parametrize("cifar", [SMALL10, SMALL100], ids=["cifar10", "cifar100"])
 @pytest.mark.parametrize("binary", [True, False], ids=["binary", "pickled"])
-@pytest.mark.parametrize("form", ["folder", "parent", "archive", "beside archive", "plain tar"])
+@pytest.mark.parametrize("form", ["folder", "parent", "wrapped", "archive", "beside archive", "plain tar"])
 def test_every_form_gives_the_same_images(tmp_path, cifar, binary, form):
     files, archive = cifar_files(cifar, binary), tmp_path / cifar.archives[not binary]
-    if form in ("folder", "parent"):
-        write_files(files, tmp_path)
+    folder = tmp_path / cifar.folders[not binary]
+    if form in ("folder", "parent", "wrapped"):
+        write_files(files, folder if form == "wrapped" else tmp_path)
     else:
         archive.write_bytes(archived(files, "w" if form == "plain tar" else "w:gz"))
-    folder = tmp_path / cifar.folders[not binary]
-    path = {"folder": folder, "parent": tmp_path, "beside archive": tmp_path}.get(form, archive)
+    path = {"folder": folder, "archive": archive, "plain tar": archive}.get(form, tmp_path)
 
     train, test = read_cifar(cifar, path)
 

@@ -1,3 +1,4 @@
+import errno
 import os
 import signal
 import subprocess
@@ -96,6 +97,26 @@ def test_kill_9_in_the_middle_of_a_checkpoint(tmp_path, unbroken):
     killed = subprocess.run([*command, *arguments(tmp_path, "--checkpoint-minutes", 0)], check=False)
     assert killed.returncode == -signal.SIGKILL
     assert (len(records(tmp_path)[0].epochs), checkpoint(tmp_path)["steps_done"]) == (1, 3)
+    assert train(tmp_path) == 0
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_the_checkpoint_makes_up_for_an_emptied_record(tmp_path, unbroken):
+    train(tmp_path, "--max-minutes", 0)
+    os.truncate(next(tmp_path.glob("runs/*/run.json")), 0)
+    assert train(tmp_path) == 0
+    assert_same_run(tmp_path, unbroken)
+
+
+def test_a_full_disk_leaves_the_last_checkpoint_whole(tmp_path, unbroken, monkeypatch, capsys):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    train(tmp_path, "--max-minutes", 0)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", full)
+        assert train(tmp_path) == 2
+    assert "No space left" in capsys.readouterr().err
     assert train(tmp_path) == 0
     assert_same_run(tmp_path, unbroken)
 

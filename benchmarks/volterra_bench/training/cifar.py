@@ -107,8 +107,9 @@ def _file_names(cifar: Cifar) -> list[str]:
 
 
 def _locate(cifar: Cifar, path: Path) -> Path:
+    """Descends more than once, since unpacking tools often wrap the folder in another of its name."""
     candidates = (path / name for name in (*cifar.folders, *cifar.archives))
-    return next((candidate for candidate in candidates if candidate.exists()), path)
+    return next((_locate(cifar, candidate) for candidate in candidates if candidate.exists()), path)
 
 
 def _read_folder(cifar: Cifar, folder: Path) -> dict[str, bytes]:
@@ -124,7 +125,8 @@ def _read_archive(cifar: Cifar, path: Path) -> dict[str, bytes]:
                 name = PurePosixPath(member.name).name
                 if name in _file_names(cifar) and member.isfile() and (file := archive.extractfile(member)):
                     contents[name] = file.read()
-            archive.fileobj.read(tarfile.RECORDSIZE * 2)  # gzip checks its CRC only on reaching the end.
+            while archive.fileobj.read(tarfile.RECORDSIZE):
+                pass  # gzip checks its CRC only on reaching the end.
     except (tarfile.TarError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise UserError(
             f"{path} is truncated, damaged or not a tar archive. Give --data the {cifar.title} archive or "

@@ -44,7 +44,7 @@ class RunFolder:
         """The record, and the checkpoint to go on from. Epochs after the checkpoint will be trained again."""
         checkpoint = None
         try:
-            record = load_record(TrainingRun, self._record) if self._record.exists() else None
+            record = self._saved_record()
             if record is None or record.status == "unfinished":
                 record = record and replace(record, epochs=())
                 if self._checkpoint.exists():
@@ -57,6 +57,14 @@ class RunFolder:
                 f"Cannot continue {self.path}: {str(error).rstrip('.')}. Move it away to start again."
             ) from error
         return record, checkpoint
+
+    def _saved_record(self) -> TrainingRun | None:
+        try:
+            return load_record(TrainingRun, self._record)
+        except UserError:
+            if self._record.exists() and not self._checkpoint.exists():
+                raise
+            return None  # A power cut can empty it. The checkpoint holds a copy.
 
     def save_record(self, record: TrainingRun) -> None:
         """The start time in the copy's name keeps it from replacing a result from another day or machine."""

@@ -13,6 +13,8 @@ from volterra_reports.records.training import Compiled
 
 # The first pass compiles and lets cuDNN choose its kernels; the rest settle the allocator.
 PASSES_BEFORE_CAPTURE = 3
+# Each mix of backends is a variant. Past its own limit of 8, torch would leave a "compiled" run eager.
+MOST_VARIANTS = 256
 
 
 def _features(stem: nn.Module, images: Tensor) -> Tensor:
@@ -83,9 +85,10 @@ class TrainingStep:
     def warm_up(self, images: Tensor, labels: Tensor) -> None:
         """Compile, tune and capture now. Weights and buffers stay as they were; dropout draws numbers."""
         buffers = [buffer.clone() for buffer in self._model.buffers()]
-        if self._cuda_graph:
-            self._replay = self._capture(images.clone(), labels.clone())
-        (self._replay or self._differentiate)(images, labels)
+        with torch.compiler.config.patch(recompile_limit=MOST_VARIANTS):  # type: ignore[attr-defined]
+            if self._cuda_graph:
+                self._replay = self._capture(images.clone(), labels.clone())
+            (self._replay or self._differentiate)(images, labels)
         for buffer, saved in zip(self._model.buffers(), buffers, strict=True):
             buffer.copy_(saved)
 
