@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import weakref
 from pathlib import Path
 
 import torch
@@ -36,4 +37,6 @@ dist.destroy_process_group = lambda: None
 statuses = [train(folder / name, "--backend", "fastest") for name in ("unbroken", "stopped", "stopped")]
 statuses.append(train(folder / "odd", "--batch-size", 7))
 torch.save(seen | {"statuses": statuses}, folder / f"rank{rank}.pt")
+group = weakref.ref(dist.group.WORLD)
 end_group()
+assert group() is None, "the threads of a group that outlives the command can abort the process"

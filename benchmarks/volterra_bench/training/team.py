@@ -1,5 +1,6 @@
 """The processes that train one model: a single one, or those that torchrun started."""
 
+import importlib
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -76,6 +77,9 @@ def join_team(device: torch.device) -> Iterator[Team]:
     if size == 1:
         yield Team(device)
         return
+    # If torch imported this later, its default arguments would keep the group and its threads alive, and
+    # those can abort the process as Python exits.
+    importlib.import_module("torch.distributed.nn")
     dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     try:
         yield Team(device, dist.get_rank(), size)
