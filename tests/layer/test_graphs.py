@@ -47,6 +47,13 @@ def test_compile_with_changing_batch_sizes(target):
 
 
 @pytest.mark.slow
+def test_compiled_unfold_keeps_its_own_backward():
+    target, counter = Target("unfold", "cpu"), CompileCounterWithBackend("eager")
+    torch.compile(target.layer(3, 4, 2), fullgraph=True, backend=counter)(images(target, 2))
+    assert "autograd_function_apply" in counter.graphs[0].code
+
+
+@pytest.mark.slow
 def test_compile_with_every_size_dynamic(target):
     def convolve(input, weight, bias, padding):
         return volterra_conv2d(input, weight, bias, 1, padding, kernel_size=2, backend=target.backend)

@@ -12,6 +12,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _ORDINARY_TYPES = (Tensor, torch.nn.Parameter)
 
 
+def constant_when_traced(function: Function) -> Function:
+    """`torch.compiler.assume_constant_result`, without the seconds that it takes to import the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 def transforms_active() -> bool:
     """Whether `torch.func` or forward-mode differentiation is on. A hand-written backward serves neither."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
@@ -22,9 +28,10 @@ def recording_graph() -> bool:
     return torch.compiler.is_compiling() or torch._C._is_tracing()
 
 
+@constant_when_traced  # traced, torch 2.11's `is_exporting` is true in `torch.compile` too
 def saving_graph() -> bool:
     """Whether `torch.export` or `torch.jit.trace` is recording them."""
-    return torch.compiler.is_exporting() if torch.compiler.is_compiling() else torch._C._is_tracing()
+    return torch.compiler.is_exporting() or torch._C._is_tracing()
 
 
 def needs_portable_ops() -> bool:
@@ -52,9 +59,3 @@ def are_ordinary(*tensors: Tensor | None) -> bool:
         ):
             return False
     return True
-
-
-def constant_when_traced(function: Function) -> Function:
-    """`torch.compiler.assume_constant_result`, without the seconds that it takes to import the compiler."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
