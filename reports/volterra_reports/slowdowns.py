@@ -22,6 +22,8 @@ KeyT = TypeVar("KeyT", bound=Hashable)
 _SCATTER_MULTIPLE = 6
 # A busy spell seldom covers this many problems evenly.
 _MANY_PROBLEMS = 4
+# Enough that no single case, with its three passes, can decide.
+_MANY_TIMINGS = 5
 # A pattern in few timings must be clearer than the threshold alone asks.
 _MARGIN = 1.8
 
@@ -60,6 +62,7 @@ def find_slowdowns(pairs: Sequence[Pair], threshold: float, ceiling_fell: bool) 
         *_in_one_pass(over_linear),
         *_in_every_pass({pair: excess[pair] for pair in backends}, threshold),
         *_in_most_problems(excess, threshold),
+        *_among_steady_neighbours(pairs, threshold),
         *_all_alike(backends, threshold),
         *_all_alike({} if ceiling_fell else {pair: pair.change for pair in pairs}, threshold),
     }
@@ -103,6 +106,22 @@ def _in_most_problems(amounts: Amounts, threshold: float) -> Iterable[Pair]:
         for some, least in [(own, threshold), *one_pass]:
             if _are_many(some) and _quantile([amounts[pair] for pair in some], 0.25) > least:
                 yield from some
+
+
+def _among_steady_neighbours(pairs: Sequence[Pair], threshold: float) -> Iterable[Pair]:
+    """One backend is slower in three out of four of the timings whose neighbours did not move.
+
+    This still works when a busy machine has spoilt most of either run.
+    """
+    steady = []
+    for beside in _grouped(pairs, lambda pair: (pair.problem, pair.pass_name)):
+        for pair in beside:
+            moves = [abs(other.change) for other in beside if other is not pair]
+            if moves and statistics.median(moves) <= threshold:
+                steady.append(pair)
+    for own in _grouped(steady, lambda pair: pair.contender):
+        if len(own) >= _MANY_TIMINGS and _quantile([pair.change for pair in own], 0.25) > threshold:
+            yield from own
 
 
 def _all_alike(amounts: Amounts, threshold: float) -> Iterable[Pair]:

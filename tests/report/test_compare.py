@@ -54,8 +54,8 @@ def test_the_modelled_machine_is_noisy_enough_to_fool_a_comparison_of_medians():
 
 def test_unchanged_code_seldom_raises_an_alarm():
     """At 4 in 100, ten comparisons raise at most one alarm 94 times in 100."""
-    pairs = ((measured(seed), measured(seed + 1)) for seed in range(300, 500, 2))
-    assert sum("slower" in verdicts(*pair).values() for pair in pairs) <= 4
+    pairs = ((measured(seed), measured(seed + 1)) for seed in range(300, 800, 2))
+    assert sum("slower" in verdicts(*pair).values() for pair in pairs) <= 0.04 * 250
 
 
 @pytest.mark.parametrize("backend", ["cpu", "unfold"])
@@ -66,6 +66,13 @@ def test_a_backend_slowed_by_30_percent_is_caught_on_a_noisy_machine(backend):
     for seed in range(10):
         found = verdicts(measured(seed), measured(seed + 50, planted=planted))
         assert "slower" in [found[shape, backend] for shape in SHAPES]
+
+
+def test_a_slowdown_is_caught_where_most_of_the_first_run_was_spoilt():
+    spoilt = list(SHAPES)[2:]
+    before = measured(0, 0, lambda label, shape, _: 2 if shape in spoilt and label != "linear" else 1)
+    after = measured(1, 0.01, lambda label, *_: 1.3 if label == "unfold" else 1)
+    assert {label for (_, label), found in verdicts(before, after).items() if found == "slower"} == {"unfold"}
 
 
 def test_on_a_quiet_machine_one_pass_of_one_case_is_caught_and_the_rest_are_the_same():

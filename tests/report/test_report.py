@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import pytest
 from tests.report.built import CPU, GPU, KERNELS, NAMED, case, modelled_run, run, saved
-
 from tests.training.test_section import run as training_run
+
 from volterra_bench.cli import main
 from volterra_reports.document import Figure
 from volterra_reports.report import report_sections, write_report
@@ -22,8 +22,7 @@ def published(tmp_path_factory):
     """A GPU beside a CPU, reported by the command in a process that cannot import torch."""
     root = tmp_path_factory.mktemp("published")
     saved(root / "results", modelled_run(GPU), modelled_run(CPU))
-    script = "import sys; sys.modules['torch'] = None; from tests.training.test_section import run as training_run
-from volterra_bench.cli import main; sys.exit(main())"
+    script = "import sys; sys.modules['torch'] = None; from volterra_bench.cli import main; sys.exit(main())"
     subprocess.run([sys.executable, "-c", script, "report"], cwd=root, check=True)
     return root / "reports/local"
 

@@ -18,7 +18,7 @@ _INTRODUCTION = (
     "The error is the relative L2 distance from float64, in the worst of the output and the gradients. "
     "Lower and further left is better. A case beyond its precision's limit is wrong, and never wins."
 )
-_MOST_PANELS = 3
+_MOST_PANELS = 5
 
 
 def error_section(machines: Sequence[Machine]) -> Section:
@@ -31,20 +31,19 @@ def _blocks(machine: Machine) -> list[Block]:
     for contest in machine.featured + machine.further:
         if any(map(_position, contest.cases.values())):
             shapes[contest.size].append(contest)
-    # The shapes measured at the most precisions show the trade best.
-    panels = sorted(shapes.values(), key=len, reverse=True)[:_MOST_PANELS]
-    if not panels:
+    if not shapes:
         return []
-    drawn = [contest for contests in panels for contest in contests]
+    # The shape measured at the most precisions shows the trade best.
+    contests = max(shapes.values(), key=len)[:_MOST_PANELS]
 
     def draw(figure: "matplotlib.figure.Figure") -> None:
-        grid = figure.subplots(1, len(panels), squeeze=False)
-        for axes, contests in zip(grid.flat, panels, strict=True):
-            _draw_panel(axes, contests)
+        grid = figure.subplots(1, len(contests), sharey=True, squeeze=False)
+        for axes, contest in zip(grid.flat, contests, strict=True):
+            _draw_panel(axes, contest)
         grid[0, 0].set_ylabel("step time (ms)")
-        plots.add_legend(figure, [each for each in contenders(drawn) if not each.is_control])
+        plots.add_legend(figure, [each for each in contenders(contests) if not each.is_control])
 
-    caption = f"{machine.label}; log scales. Each dashed line is the limit of a precision."
+    caption = f"{machine.label}; {contests[0].size}; log scales. The dashed line is the precision's limit."
     return [
         Heading(machine.label),
         Figure(f"error-{machine.label}", caption, draw, (plots.WIDTH, 3.4)),
@@ -60,21 +59,20 @@ def _position(case: LayerCase) -> tuple[float, float] | None:
     return (max(finite), case.timings["step"].median / MILLI) if max(finite, default=0) > 0 else None
 
 
-def _draw_panel(axes: "Axes", contests: Sequence[Layers]) -> None:
-    for contest in contests:
-        for case in contest.cases.values():
-            if position := _position(case):
-                axes.plot(*position, markersize=6.5, **plots.look(case.contender).point)
-                if case.status == "wrong":
-                    axes.annotate("wrong", position, xytext=(-6, -3), textcoords="offset points", ha="right")
-    for precision in {contest.first.problem.precision for contest in contests}:
-        limit = TOLERANCES[precision]
-        axes.axvline(limit, color="#888888", linestyle="--", linewidth=0.9)
-        axes.text(
-            limit, 0.98, precision, transform=axes.get_xaxis_transform(), rotation=90, ha="right", va="top"
-        )
-    axes.set(xscale="log", yscale="log", xlabel="relative error", title=plots.shortened(contests[0].name, 32))
+def _draw_panel(axes: "Axes", contest: Layers) -> None:
+    for case in contest.cases.values():
+        if position := _position(case):
+            axes.plot(*position, markersize=6.5, **plots.look(case.contender).point)
+            if case.status == "wrong":
+                axes.annotate("wrong", position, xytext=(-6, -3), textcoords="offset points", ha="right")
+    axes.axvline(TOLERANCES[contest.first.problem.precision], color="#555555", linestyle="--", linewidth=0.9)
+    axes.set(xscale="log", yscale="log", xlabel="relative error", title=plots.shortened(contest.label, 32))
     axes.margins(0.12)
+    low, high = axes.get_xlim()
+    # At least two powers of ten are in view, and only they are labelled, since a panel is narrow.
+    axes.set_xlim(min(low, TOLERANCES[contest.first.problem.precision] / 12), high)
+    axes.xaxis.set_major_formatter("{x:.0e}")
+    axes.set_xticks([], minor=True)
 
 
 def _table(machine: Machine) -> Table:
