@@ -1,0 +1,74 @@
+"""The host's side of measuring on a GPU, with the device and NVML mocked."""
+
+from types import SimpleNamespace
+from unittest import mock
+
+import pynvml
+import pytest
+import torch
+
+from volterra_bench.measuring import nvml, stopwatch
+from volterra_bench.suite import plan
+from volterra_reports.records import Energy
+
+GPU = torch.device("cuda", 0)
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    library = mock.Mock(spec=pynvml, NVMLError=pynvml.NVMLError)
+    monkeypatch.setattr(nvml, "pynvml", library)
+    monkeypatch.setattr(nvml, "_handle", lambda device: None)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: None)
+    return library
+
+
+def test_a_sample_is_flushed_held_and_flagged(monkeypatch, driver):
+    log = mock.MagicMock()
+    log.cuda.Event.return_value = log.event
+    log.event.elapsed_time.return_value = 0.25
+    log.event.query.side_effect = [False, True]
+    driver.nvmlDeviceGetCurrentClocksEventReasons.side_effect = [0x4, 0x1]
+    monkeypatch.setattr(stopwatch, "torch", log)
+
+    watch = stopwatch.make_stopwatch(lambda: log.prepare() and log.call, GPU)
+    watch.sample()
+    log.reset_mock()
+    watch.sample()
+
+    expected = ["prepare", "ones", "cuda._sleep", "event.record", "call", "event.record", "event.query"]
+    assert [name for name, *_ in log.mock_calls if name in expected] == expected
+    timing = watch.timing()
+    assert (timing.samples, timing.throttled, timing.host_bound) == ((250e-6, 250e-6), (0,), (1,))
+    assert len(timing.wall_samples) == 1
+
+
+def test_energy_is_shared_among_the_steps(monkeypatch, driver):
+    steps = []
+    monkeypatch.setattr(nvml, "time", SimpleNamespace(perf_counter=lambda: len(steps) / 4))
+    driver.nvmlDeviceGetTotalEnergyConsumption.side_effect = [1_000, 801_000]
+    driver.nvmlDeviceGetClockInfo.side_effect = [1700, 2600]
+    driver.nvmlDeviceGetCurrentClocksEventReasons.return_value = 0x4
+    assert nvml.measure_energy(lambda: steps.append(None), GPU) == Energy(
+        100, 400, 1700, 2600, ("power cap",)
+    )
+
+
+def test_a_gpu_without_counters_has_no_energy(driver):
+    unsupported = pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+    driver.nvmlDeviceGetTotalEnergyConsumption.side_effect = unsupported
+    driver.nvmlDeviceGetCurrentClocksEventReasons.side_effect = unsupported
+    assert nvml.measure_energy(lambda: None, GPU) is None
+    assert nvml.throttle_reasons(GPU) == ()
+
+
+def test_the_full_grid_runs_in_parts(monkeypatch):
+    monkeypatch.setattr(plan, "find_device", lambda name: GPU)
+
+    def labels(**options):
+        return [job.label for job in plan.make_plan(plan.Selection(full=True, **options)).jobs]
+
+    assert labels(shapes=["stem,group1"], precisions=["tf32"]) == ["stem tf32 nchw", "group1 tf32 nchw"]
+    assert labels(shapes=["stem,group1"], precisions=["bf16"]) == ["stem bf16 nhwc", "group1 bf16 nhwc"]
+    assert len(labels(shapes=["named"])) == 9
+    assert len(set(labels())) == len(labels())
