@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 from volterra_reports.records import (
     LINEAR,
+    PRECISIONS,
     Contender,
     Hardware,
     LayerCase,
@@ -27,7 +28,7 @@ from volterra_reports.style import display_order
 CaseT = TypeVar("CaseT", bound=LayerCase | NetworkCase)
 
 # What people train in comes first.
-_PRECISION_ORDER = ("bf16", "fp16", "tf32", "fp32")
+_PRECISION_ORDER = ("bf16", "fp16", "tf32", *PRECISIONS)
 
 
 @dataclass(frozen=True)

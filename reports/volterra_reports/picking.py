@@ -121,6 +121,8 @@ def answer_from(
         *caveats,
         *(f"{case.label} gave wrong results and cannot win: {case.reason}" for case in wrong),
     ]
+    if outdated := [contest.label for contest in contests if contest.outdated]:
+        caveats.append(f"Measured with older kernels than this machine's latest run: {listed(outdated)}.")
     if unwon := [contest.label for contest, outcome in outcomes if outcome is None]:
         caveats.append(f"Nothing to pick from at {listed(unwon)}.")
     picks = [(contest, outcome) for contest, outcome in outcomes if outcome]

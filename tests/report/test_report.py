@@ -11,6 +11,7 @@ from tests.training.test_section import run as training_run
 
 from volterra_bench.cli import main
 from volterra_reports.document import Figure
+from volterra_reports.records import PRECISIONS
 from volterra_reports.report import report_sections, write_report
 from volterra_reports.results import Results
 
@@ -109,6 +110,9 @@ def test_parts_join_and_older_kernels_are_marked(tmp_path):
     rows = table(tmp_path, "tables/named-test-gpu.csv")
     assert [float(row["Speed-up"]) for row in rows] == pytest.approx([3, 5])
     assert rows[1]["Problem"] == "group1 bf16 nhwc: From old; a later run had other kernels."
+    assert "older kernels than this machine's latest run: group1" in (tmp_path / "report.md").read_text(
+        "utf-8"
+    )
 
 
 def test_bad_files_are_named_and_the_good_one_still_reports(tmp_path, capsys):
@@ -177,6 +181,7 @@ def test_names_stay_text_in_every_file(tmp_path):
             ]
         ),
         run([*SMALL, case("cuda", 1e-3, "1x3x8x8-o4-k3-s2", "mine", sweeps=("custom",))]),
+        run([case("cuda", 1e-3, precision=each, errors={"output": 1e-13}) for each in PRECISIONS]),
         run([], networks=modelled_run(GPU).networks[-2:]),
     ],
 )

@@ -15,9 +15,7 @@ REPORT_FOLDER = Path("reports/local")
 
 ResultPaths = Annotated[
     list[Path] | None,
-    typer.Argument(
-        metavar="[RESULTS]...", help=f"Result files, or folders of them. [default: {RESULTS_FOLDER}]"
-    ),
+    typer.Argument(metavar="RESULTS", help=f"Result files, or folders of them. [default: {RESULTS_FOLDER}]"),
 ]
 
 

@@ -70,7 +70,7 @@ def _draw_panel(axes: "Axes", contest: Layers) -> None:
     axes.margins(0.12)
     low, high = axes.get_xlim()
     # At least two powers of ten are in view, and only they are labelled, since a panel is narrow.
-    axes.set_xlim(min(low, TOLERANCES[contest.first.problem.precision] / 12), high)
+    axes.set_xlim(min(low, TOLERANCES[contest.first.problem.precision] / 22), high)
     axes.xaxis.set_major_formatter("{x:.0e}")
     axes.set_xticks([], minor=True)
 
