@@ -90,7 +90,7 @@ def _cpu_grid(full: bool) -> Grid:
         Entry("wrn-stem", Network(28, 10, "stem", 2, "fp32", "nhwc")),
         Entry("wrn-all", Network(28, 10, "all", 2, "fp32", "nhwc")),
     ]
-    return Grid(merged(entries), layer_rounds=11 if full else 7, network_rounds=5 if full else 3)
+    return Grid(merged(entries), layer_rounds=11 if full else 7, network_rounds=5 if full else 2)
 
 
 def _scaling(batch: int, sides: tuple[int, ...], precision: Precision) -> list[Entry]:
