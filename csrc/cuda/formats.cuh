@@ -47,6 +47,7 @@ struct HalfFormat {
   using Operand = Vector<uint32_t, 1>;
   static constexpr Half kHalf = kType;
   static constexpr int kParts = 1;
+  static constexpr Element kOne = kType == Half::fp16 ? 0x3c00 : 0x3f80;
   // A float16 product overflows from 256, so taps are scaled first.
   static constexpr bool kScaled = kType == Half::fp16;
 
@@ -68,6 +69,7 @@ struct SplitFormat {
   using Operand = Vector<uint32_t, 2>;
   static constexpr Half kHalf = Half::bf16;
   static constexpr int kParts = 2;
+  static constexpr Element kOne = 1;
   static constexpr bool kScaled = false;
 
   DEVICE static float widen(Element value) { return value; }
@@ -93,13 +95,18 @@ using FormatOf = std::conditional_t<kDtype == Dtype::float32, SplitFormat,
 template <class F, int kCount>
 using Run = Vector<typename F::Pair, kCount / 2>;
 
-// One tap at kCount neighbouring pixels, or the constant 1 where there is no such tap.
 template <class F, int kCount>
-DEVICE Run<F, kCount> load_tap(const typename F::Element* address, bool exists) {
+DEVICE Run<F, kCount> constant_tap() {
   Run<F, kCount> run;
-  unroll<kCount / 2>([&](auto i) { run[i] = F::narrow_pair(1, 1); });
-  if (exists) run = load<Run<F, kCount>>(address);
+  unroll<kCount / 2>([&](auto i) { run[i] = F::join(F::kOne, F::kOne); });
   return run;
+}
+
+// One tap at kCount neighbouring pixels, or the constant 1 where there is no such tap. An unsigned offset
+// makes the address one instruction.
+template <class F, int kCount>
+DEVICE Run<F, kCount> load_tap(const typename F::Element* taps, uint32_t offset, bool exists = true) {
+  return exists ? load<Run<F, kCount>>(taps + offset) : constant_tap<F, kCount>();
 }
 
 // ---- Scaling for float16. An image's `peak` is the least e with |x| < 2^(kQuietExponent + e) throughout.

@@ -55,11 +55,12 @@ class Terms<F, NineTaps> {
  public:
   DEVICE explicit Terms(const ForwardArgs<F>&) {}
 
-  DEVICE void fetch(const ForwardArgs<F>& args, const typename F::Element* pixels, int job) {
+  DEVICE void fetch(const ForwardArgs<F>& args, uint32_t pixels, int job) {
     const int channel = NineTaps::channel(job, 0, quad_lane());
     // A lane past the last channel repeats it, against weights of zero.
     pixels += args.layout.channel_offset(min(channel, args.layout.inputs - 1));
-    unroll<9>([&](auto tap) { taps_[tap] = load<Run<F, 4>>(pixels + args.layout.tap_offset(tap)); });
+    unroll<9>(
+        [&](auto tap) { taps_[tap] = load_tap<F, 4>(args.taps, pixels + args.layout.tap_offset(tap)); });
   }
 
   template <class Gemm, class Sums>
@@ -96,10 +97,10 @@ class Terms<F, Squares> {
  public:
   DEVICE explicit Terms(const ForwardArgs<F>& args) { look_up(args, 0); }
 
-  DEVICE void fetch(const ForwardArgs<F>& args, const typename F::Element* pixels, int job) {
+  DEVICE void fetch(const ForwardArgs<F>& args, uint32_t pixels, int job) {
     unroll<8>([&](auto i) {
       const int offset = offsets_[i / 4][i % 4];
-      taps_[i] = load_tap<F, 4>(pixels + offset, offset >= 0);
+      taps_[i] = load_tap<F, 4>(args.taps, pixels + offset, offset >= 0);
     });
     look_up(args, job + 1 < args.jobs ? job + 1 : 0);
   }
@@ -147,7 +148,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<F, kWidth>)
                                      (share.end - share.begin) * stages});
     const auto first_tap = [&](int item) {
       const OutputPlace place = locate_item(args, item, warp, kWidth);
-      return args.taps + layout.channel_offset(place.group * layout.inputs) +
+      return layout.channel_offset(place.group * layout.inputs) +
              layout.pixel_offset(place.row, place.column + 4 * row_group());
     };
     const auto peak = [&](int item, int row) {
@@ -156,7 +157,7 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<F, kWidth>)
     };
 
     Terms<F, Scheme> terms(args);
-    const typename F::Element* pixels = first_tap(share.begin);
+    uint32_t pixels = first_tap(share.begin);
     terms.fetch(args, pixels, 0);
     for (int item = share.begin; item < share.end; ++item) {
       TapScales<F> scales = {};

@@ -69,8 +69,8 @@ struct ProductRule {
   }
 
   template <class Tile, class Put>
-  DEVICE static void run(const Layout& layout, const Scheme&, int job, const typename F::Element* pixels,
-                         Tile&& tile, Put&& put) {
+  DEVICE static void run(const Layout& layout, const Scheme&, int job, const typename F::Element* source,
+                         uint32_t pixels, Tile&& tile, Put&& put) {
     const auto channel = [&](int held) { return Scheme::channel(job, held / kTaps, quad_lane()); };
     Run<F, 4> taps[kHeld];
     float shares[kHeld][4] = {};
@@ -82,7 +82,7 @@ struct ProductRule {
           const int held = kBegin + i, tap = held % kTaps;
           const int offset =
               layout.channel_offset(min(channel(held), layout.inputs - 1)) + layout.tap_offset(tap);
-          taps[held] = load_tap<F, 4>(pixels + offset, tap < layout.taps);
+          taps[held] = load_tap<F, 4>(source, pixels + offset, tap < layout.taps);
         });
       };
       run_tile<F>(tile, load_taps, [&](const auto& sums) {
@@ -101,7 +101,7 @@ template <class F>
 struct ProductRule<F, Partners> {
   template <class Tile, class Put>
   DEVICE static void run(const Layout& layout, const Partners& scheme, int job,
-                         const typename F::Element* pixels, Tile&& tile, Put&& put) {
+                         const typename F::Element* source, uint32_t pixels, Tile&& tile, Put&& put) {
     constexpr int kPartners = Partners::kTilePartners;
     const Divisor::Result owner = scheme.owner(job, quad_lane());
     pixels += layout.channel_offset(min(owner.quotient, layout.inputs - 1));
@@ -111,7 +111,8 @@ struct ProductRule<F, Partners> {
       Run<F, 4> partners[kPartners];
       const auto load_taps = [&] {
         unroll<kPartners>([&](auto i) {
-          partners[i] = load_tap<F, 4>(pixels + layout.tap_offset(first + i), first + i < layout.taps);
+          partners[i] =
+              load_tap<F, 4>(source, pixels + layout.tap_offset(first + i), first + i < layout.taps);
         });
       };
       run_tile<F>(tile, load_taps, [&](const auto& sums) {
@@ -161,7 +162,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     const auto fetch = [&](const char* matrices, int stage) {
       unroll<4>([&](auto octet) {
         // Past the last octet it repeats, against weights of zero.
-        const char* source = matrices + min(4 * stage + octet, layout.octets - 1) * kOctetBytes<F>;
+        const char* source = matrices + uint32_t{kOctetBytes<F>} * min(4 * stage + octet, layout.octets - 1);
         unroll<4 * F::kParts>(
             [&](auto i) { gradient[octet][i % 4][i / 4] = load<uint32_t>(source + i * kMatrixBytes); });
       });
@@ -205,10 +206,9 @@ __global__ void __launch_bounds__(kThreads, 1)
         store(args.shares + (plane * window.strips + place.strip) * kStrip + 4 * row_group(),
               Run<F, 4>{F::narrow_pair(values[0], values[1]), F::narrow_pair(values[2], values[3])});
       };
-      const typename F::Element* pixels =
-          args.taps + layout.channel_offset(first_channel) +
-          layout.pixel_offset(place.row, place.row_strip * kStrip + 4 * row_group());
-      ProductRule<F, Scheme>::run(layout, args.scheme, place.job, pixels, tile, put);
+      const uint32_t pixels = layout.channel_offset(first_channel) +
+                              layout.pixel_offset(place.row, place.row_strip * kStrip + 4 * row_group());
+      ProductRule<F, Scheme>::run(layout, args.scheme, place.job, args.taps, pixels, tile, put);
     }
   }
 }

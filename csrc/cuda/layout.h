@@ -12,12 +12,7 @@
 //             What each output pixel adds to the gradient of each of its taps.
 #pragma once
 
-#include <cstdlib>
 #include "problem.h"
-inline int tune(const char* n, int d) {
-  const char* v = getenv(n);
-  return v ? atoi(v) : d;
-}
 
 namespace volterra::cuda {
 
@@ -25,6 +20,7 @@ constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / 32;
 constexpr int kStrip = 32;
 constexpr int kMatrixBytes = 8 * 8 * 2;
+constexpr int kPlaneSkew = 16;  // puts the planes that a warp reads together in different cache banks
 
 // Division of numbers below 2³¹ by a multiply and a shift (Granlund and Montgomery, 1994).
 class Divisor {
@@ -76,7 +72,7 @@ struct Layout {
         row_strips(ceil_div(columns, kStrip)),
         pitch(row_strips * kStrip),
         rows((out_height - 1) * y.stride + y.span()),
-        plane(round_up(rows * pitch, 64) + tune("SKEW", 16)),
+        plane(round_up(rows * pitch, 64) + kPlaneSkew),
         octets(ceil_div(outputs, 8)) {}
 
   VOLTERRA_HOST_DEVICE int channels() const { return groups * inputs; }

@@ -37,6 +37,16 @@ struct Fragments {
       words[part][matrix / 2 % kSteps][row / 2][row % 2 + matrix % 2 * 2] = operand[part];
     });
   }
+
+  // Calls multiply(words, offset) for each step of 16, with the offset of its right operand in the stage.
+  template <class Multiply>
+  DEVICE void for_each_product(Multiply&& multiply) {
+    unroll<kSteps>([&](auto step) { multiply(words[0][step], 2 * step * kMatrixBytes); });
+    if constexpr (F::kParts == 2) {
+      multiply(words[0][0], 4 * kMatrixBytes);
+      multiply(words[1][0], 0);
+    }
+  }
 };
 
 template <class F>
@@ -60,17 +70,17 @@ struct MmaSync {
 
   template <bool kTransposed, class F, int kWidth>
   DEVICE static void multiply(Accumulator<kWidth>& sums, Fragments<F>& a, uint32_t b) {
-    // One load brings both steps of an octet, or both parts of one step.
-    constexpr int kSecondHalf = F::kParts == 1 ? 2 * kMatrixBytes : 4 * kMatrixBytes;
-    b += threadIdx.x % 16 * 16 + threadIdx.x % 32 / 16 * kSecondHalf;
-    unroll<kWidth / 8>([&](auto octet) {
-      uint32_t m[4];
-      load_matrices<kTransposed>(m, b + octet * kOctetBytes<F>);
-      unroll<2>([&](auto tile) {
-        float* d = &sums.tiles[tile][4 * octet];
-        mma_sync<F::kHalf>(d, a.words[0][0][tile], m[0], m[1]);
-        mma_sync<F::kHalf>(d, a.words[0][Fragments<F>::kSteps - 1][tile], m[2], m[3]);
-        if constexpr (F::kParts == 2) mma_sync<F::kHalf>(d, a.words[1][0][tile], m[0], m[1]);
+    // One load brings a step of two octets.
+    b += threadIdx.x % 16 * 16 + threadIdx.x % 32 / 16 * kOctetBytes<F>;
+    a.for_each_product([&](auto& words, int offset) {
+      unroll<kWidth / 16>([&](auto pair) {
+        uint32_t m[4];
+        load_matrices<kTransposed>(m, b + offset + 2 * pair * kOctetBytes<F>);
+        unroll<4>([&](auto i) {
+          constexpr int kTile = i % 2, kOctet = i / 2;
+          float* d = &sums.tiles[kTile][4 * (2 * pair + kOctet)];
+          mma_sync<F::kHalf>(d, words[kTile], m[2 * kOctet], m[2 * kOctet + 1]);
+        });
       });
     });
   }
@@ -101,19 +111,12 @@ struct Wgmma {
     // No swizzle. In units of 16 bytes: the start, the step along the sum, the step between octets.
     const uint64_t start =
         (b & 0x3ffff) >> 4 | (kMatrixBytes >> 4) << 16 | uint64_t{kOctetBytes<F> >> 4} << 32;
-    const auto issue = [&](auto& words, int matrix) {
-      unroll<2>([&](auto tile) {
-        wgmma<F::kHalf, kTransposed>(sums.tiles[tile], words[tile], start + matrix * (kMatrixBytes >> 4));
-      });
-    };
     wgmma_fence();
-    issue(a.words[0][0], 0);
-    if constexpr (F::kParts == 1) {
-      issue(a.words[0][1], 2);
-    } else {
-      issue(a.words[0][0], 4);
-      issue(a.words[1][0], 0);
-    }
+    a.for_each_product([&](auto& words, int offset) {
+      unroll<2>([&](auto tile) {
+        wgmma<F::kHalf, kTransposed>(sums.tiles[tile], words[tile], start + (offset >> 4));
+      });
+    });
     wgmma_commit();
   }
 };

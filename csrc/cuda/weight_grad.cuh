@@ -46,15 +46,17 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<F, kWidth>)
 
     const int square = square_tile * kTileSquares + threadIdx.x / 4;
     const SquareOffsets offsets = square_offsets(layout, args.squares, square);
-    const typename F::Element* pixels =
-        args.taps + layout.channel_offset(group * layout.inputs) + 8 * quad_lane();
     const int peak = F::kScaled ? *args.peak : 0;
+    const uint32_t first_tap = layout.channel_offset(group * layout.inputs) + 8 * quad_lane();
 
     Run<F, 8> taps[4];
+    unroll<4>([&](auto i) { taps[i] = constant_tap<F, 8>(); });
     const auto fetch = [&](int strip) {
       const Divisor::Result place = layout.row_strips.divide(strip);
-      const int pixel = layout.pixel_offset(place.quotient, place.remainder * kStrip);
-      unroll<4>([&](auto i) { taps[i] = load_tap<F, 8>(pixels + (offsets[i] + pixel), offsets[i] >= 0); });
+      const uint32_t pixel = layout.pixel_offset(place.quotient, place.remainder * kStrip);
+      unroll<4>([&](auto i) {
+        if (offsets[i] >= 0) taps[i] = load<Run<F, 8>>(args.taps + (first_tap + offsets[i] + pixel));
+      });
     };
     // Matrix r has the thread's pixels r and 4 + r: see PackGradient.
     const auto build = [&](Fragments<F>& fragments, auto matrix) {

@@ -9,7 +9,6 @@ from pathlib import Path
 import pybind11
 import pytest
 import torch
-
 from tests.cuda.harness import Kernels
 
 CSRC = Path(__file__).parents[2] / "csrc"

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 import torch
-
 from tests.layer import reference
+
 from volterra.backends import native
 from volterra.backends.cuda import CHUNK_BYTES, Options
 from volterra.geometry import Geometry

@@ -6,7 +6,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
 from tests.cuda.harness import NAMES, random_case
 from tests.layer.reference import relative_error
 

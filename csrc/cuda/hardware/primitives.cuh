@@ -104,11 +104,11 @@ DEVICE void load_matrices(uint32_t (&m)[4], uint32_t row) {
 // d (16×8) += a (16×16) · b (16×8)
 template <Half kHalf>
 DEVICE void mma_sync(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-#define VOLTERRA_MMA(TYPE)                                                   \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+#define VOLTERRA_MMA(TYPE)                                                            \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE                 \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
   if constexpr (kHalf == Half::bf16) {
     VOLTERRA_MMA("bf16");
   } else {

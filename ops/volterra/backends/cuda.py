@@ -24,6 +24,7 @@ MAX_IMAGE_ELEMENTS = 2**30
 CHUNK_BYTES = 512 * 2**20
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+_CONVOLUTIONS = torch.backends.cudnn.conv  # type: ignore[attr-defined]
 
 
 class Options(NamedTuple):
@@ -124,7 +125,7 @@ def _launch_on_gpu(
 ) -> None:
     index = input.get_device()
     _, multiprocessors, wgmma = _chip(index)
-    allow_tf32 = input.dtype is torch.float32 and torch.backends.cudnn.conv.fp32_precision == "tf32"
+    allow_tf32 = input.dtype is torch.float32 and _CONVOLUTIONS.fp32_precision == "tf32"
     options = Options(multiprocessors, wgmma, allow_tf32, CHUNK_BYTES)
     problem = native.describe_problem(input, weight, geometry)
     size = getattr(_extension, direction + "_workspace")(problem, options, tensors)
