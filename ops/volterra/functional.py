@@ -51,10 +51,10 @@ def convolve(
         raise ValueError(f"input must have shape [N, C, H, W] or [C, H, W], but has {list(input.shape)}")
 
     geometry, border = recall_geometry(*settings)
+    if border is not None:
+        input = add_border(input, border)  # first, since autocast pads some modes in float32
     if torch._C._is_any_autocast_enabled():
         input, weight, bias = _autocast(input), _autocast(weight), None if bias is None else _autocast(bias)
-    if border is not None:
-        input = add_border(input, border)
     check_tensors(input, weight, bias, geometry)
     if channels_last and not is_channels_last(input):
         input = to_channels_last(input)

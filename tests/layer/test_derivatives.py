@@ -168,3 +168,12 @@ def test_grad_scaler_backs_off_and_then_steps(target):
         assert torch.equal(layer.weight, start) == overflows
     _, gradient, _ = reference.backward(torch.ones(2, 8, 4, 5), input, start, geometry_of(layer))
     assert_close(start - layer.weight, gradient, like=start.half())
+
+
+@pytest.mark.parametrize("padding_mode", ["reflect", "replicate", "circular"])
+def test_autocast_with_a_padding_mode(target, padding_mode):
+    layer, input = target.layer(3, 4, 3, padding=1, padding_mode=padding_mode), target.randn(2, 3, 5, 6)
+    with torch.autocast(target.device, torch.bfloat16):
+        output = layer(input)
+    assert output.dtype == torch.bfloat16
+    assert reference.relative_error(output, layer(input)) < reference.TOLERANCES[torch.bfloat16]
