@@ -10,6 +10,10 @@
 
 #include "problem.h"
 
+#ifndef VOLTERRA_SOURCE_DIGEST
+#define VOLTERRA_SOURCE_DIGEST "built without CMake"
+#endif
+
 namespace volterra::python {
 
 using Address = uintptr_t;  // zero for a tensor that is absent

@@ -113,9 +113,9 @@ def cuda_path() -> str:
 
 
 def _extension_identity(name: str) -> bytes:
-    """The digest of its sources that a build embeds, which a rebuild leaves alone, or else the binary."""
+    """The digest of its sources that a build embeds, which a rebuild leaves alone."""
     try:
         extension = importlib.import_module(f"volterra._{name}")
     except ImportError:
         return b""
-    return str(getattr(extension, "source_digest", "")).encode() or Path(str(extension.__file__)).read_bytes()
+    return str(getattr(extension, "source_digest", "")).encode()

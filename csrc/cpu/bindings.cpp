@@ -82,6 +82,7 @@ void bind(py::module_& module, const std::string& name, Pass<Tensors> Kernels::*
 }  // namespace
 
 PYBIND11_MODULE(_cpu, module) {
+  module.attr("source_digest") = VOLTERRA_SOURCE_DIGEST;
   module.def("vector_bits", [] {
     std::vector<int> bits;
     for (const Width& width : widths()) bits.push_back(width.bits);

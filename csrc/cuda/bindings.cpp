@@ -48,6 +48,7 @@ void run(const ProblemArg& problem_arg, const OptionsArg& options, const Tensors
 }  // namespace
 
 PYBIND11_MODULE(_cuda, module) {
+  module.attr("source_digest") = VOLTERRA_SOURCE_DIGEST;
   // A launch blocks while the device's queue is full.
   const pybind11::call_guard<pybind11::gil_scoped_release> release_gil;
   module.def("forward_workspace", &forward_workspace);
