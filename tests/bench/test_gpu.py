@@ -32,7 +32,7 @@ def test_a_case_has_device_and_wall_samples(precision):
     for case in cases:
         assert (case.status, case.reason) == ("ok", "")
         assert {(len(timing.samples), len(timing.wall_samples)) for timing in case.timings.values()} == {
-            (4, 2)
+            (4, 4)
         }
         assert case.peak_bytes > 0
 

@@ -37,10 +37,10 @@ def test_a_sample_is_flushed_held_and_flagged(monkeypatch, driver):
     watch.sample()
 
     expected = ["prepare", "ones", "cuda._sleep", "event.record", "call", "event.record", "event.query"]
-    assert [name for name, *_ in log.mock_calls if name in expected] == expected
+    assert [name for name, *_ in log.mock_calls if name in expected][: len(expected)] == expected
     timing = watch.timing()
     assert (timing.samples, timing.throttled, timing.host_bound) == ((250e-6, 250e-6), (0,), (1,))
-    assert len(timing.wall_samples) == 1
+    assert len(timing.wall_samples) == 2
 
 
 def test_energy_is_shared_among_the_steps(monkeypatch, driver):

@@ -139,6 +139,21 @@ def test_contenders_take_turns_and_the_first_place_rotates(monkeypatch):
     assert "".join(order).endswith("aaabbb" + "bbbaaa" + "aaabbb")
 
 
+def test_no_pass_always_follows_another_contender(monkeypatch):
+    order = []
+    monkeypatch.setattr(stopwatch.Stopwatch, "sample", lambda watch: order.append(watch._prepare.args[1]))
+    monkeypatch.setattr(stopwatch.Stopwatch, "timing", lambda watch: None)
+    measure_layer(problem(), CPU, contenders("linear"), rounds=3)
+    assert tuple(order[::3]) == PASSES
+
+
+def test_a_first_call_says_when_it_only_loaded_compiled_code():
+    for _ in range(2):
+        torch.compiler.reset()
+        cases = measure_layer(problem(), CPU, [Contender("linear", compiled=True), Contender("linear")], 1)
+    assert [(case.status, case.first_call_cached) for case in cases] == [("ok", True), ("ok", False)]
+
+
 def test_set_up_is_not_timed(monkeypatch):
     now = [0.0]
     monkeypatch.setattr(stopwatch, "time", SimpleNamespace(perf_counter=lambda: now[0]))
@@ -179,13 +194,24 @@ def test_a_precision_sets_both_switches_and_puts_them_back():
 def test_a_network_step_runs_each_backend_on_one_model(monkeypatch):
     calls = []
     plant(monkeypatch, "planted", lambda output: calls.append(output.is_meta) or output)
-    plant(monkeypatch, "broken", lambda output: output * torch.nan)
-    cases = measure_network(SMALL_NETWORK, CPU, contenders("linear", "planted", "unfold", "broken"), rounds=2)
-    linear, planted, unfold, _ = cases
-    assert [case.status for case in cases] == ["ok", "ok", "ok", "wrong"]
+    linear, planted, unfold = measure_network(
+        SMALL_NETWORK, CPU, contenders("linear", "planted", "unfold"), 2
+    )
+    assert linear.status == planted.status == unfold.status == "ok"
     assert calls.count(False) == 7 * 3  # seven layers, in the first step and two rounds
     assert planted.saved_bytes > 5 * unfold.saved_bytes
     assert linear.images_per_second == 2 / linear.timings["step"].median
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda output: output * torch.nan, lambda output: output + (output * 0).sqrt()],
+    ids=["loss", "gradient"],
+)
+def test_a_backend_that_spoils_the_network_takes_the_blame_alone(monkeypatch, change):
+    plant(monkeypatch, "broken", change)
+    cases = measure_network(SMALL_NETWORK, CPU, contenders("features", "broken", "unfold"), rounds=1)
+    assert [case.status for case in cases] == ["ok", "wrong", "ok"]
 
 
 def test_a_profile_gives_the_layers_their_own_operators_in_both_directions(monkeypatch, tmp_path):

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch._dynamo.utils import counters
 
 from volterra import UnsupportedError
 from volterra_bench.measuring import memory, nvml
@@ -90,12 +91,14 @@ class _Contest:
 
     def _first_step(self, contender: Contender, weigh: bool) -> None:
         step = self._workload.prepare(contender, "step")
+        cache_hits = _compiler_cache_hits()
         with self._weighed(contender) if weigh else nullcontext():
             synchronize(self._workload.device)
             start = time.perf_counter()
             results = step()
             synchronize(self._workload.device)
             self._update(contender, first_call_seconds=significant(time.perf_counter() - start))
+        self._update(contender, first_call_cached=_compiler_cache_hits() > cache_hits)
         if fault := self._workload.check(contender, results):
             self._update(contender, status="wrong", reason=fault)
 
@@ -113,13 +116,18 @@ class _Contest:
         self._update(contender, **vars(footprint))
 
     def time_in_turns(self, rounds: int) -> None:
-        """Each round samples every contender once, so that a slow spell of the machine hits them alike."""
+        """Each round samples every contender once, so that a slow spell of the machine hits them alike.
+
+        The passes rotate too: a contender's first pays for the state of caches and memory that the last left.
+        """
+        passes = self._workload.passes
         for _ in range(rounds):
             for contender in list(self._running):
                 with self._surviving(contender):
-                    for stopwatch in self._stopwatches_of(contender).values():
-                        stopwatch.sample()
+                    for name in passes:
+                        self._stopwatches_of(contender)[name].sample()
             self._running = self._running[1:] + self._running[:1]
+            passes = passes[1:] + passes[:1]
         for contender in self._running:
             stopwatches = self._stopwatches[contender]
             self._update(contender, timings={name: watch.timing() for name, watch in stopwatches.items()})
@@ -154,12 +162,18 @@ class _Contest:
             self._running.remove(contender)
 
 
+def _compiler_cache_hits() -> int:
+    return counters["aot_autograd"]["autograd_cache_hit"] + counters["inductor"]["fxgraph_cache_hit"]
+
+
 def explain_failure(error: Exception) -> tuple[Status, str]:
     if isinstance(error, UnsupportedError):
         return "unsupported", without_paths("; ".join(error.reasons))
     message = without_paths(str(error).strip().partition("\n")[0])[:200]
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in message:
         return "out of memory", ". ".join(message.split(". ")[:2])
+    if isinstance(error, FloatingPointError):
+        return "wrong", message
     if isinstance(error, NotImplementedError):
         return "unsupported", message
     if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):

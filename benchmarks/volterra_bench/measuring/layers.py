@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -139,7 +139,7 @@ class LayerWorkload(Workload):
             module = self._linear(contender) if contender.is_control else self._volterra(contender)
             if contender.compiled:
                 # With fullgraph, a graph break or the recompile limit raises where it would time eager code.
-                module.compile(fullgraph=True, dynamic=False)
+                module = cast(nn.Module, torch.compile(module, fullgraph=True, dynamic=False))
             self._modules[contender] = module
         return self._modules[contender]
 

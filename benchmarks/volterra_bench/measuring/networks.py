@@ -65,7 +65,11 @@ class NetworkWorkload(Workload):
         return self.module(contender).parameters()
 
     def check(self, contender: Contender, results: Tensor) -> str:
-        return "" if results.isfinite().all() else "the loss is not finite"
+        if not all(tensor.isfinite().all() for tensor in (results, *self.parameters(contender))):
+            # Even at a rate of zero, such a gradient spoils the weights that the others would run on.
+            del self._trainees[contender.is_control]
+            raise FloatingPointError("the loss or a gradient is not finite")
+        return ""
 
     def rehearse(self, contender: Contender) -> None:
         with torch.device("meta"):

@@ -60,7 +60,7 @@ class DeviceStopwatch(Stopwatch):
     """Empties L2, then holds the stream with a sleeping kernel while the host enqueues the call.
 
     The kernels then run back to back between two events, however slow the Python that launched them.
-    Every third sample is followed by one of the wall time.
+    Each sample is followed by one of the wall time.
     """
 
     def __init__(self, prepare: Prepare, device: torch.device) -> None:
@@ -86,9 +86,8 @@ class DeviceStopwatch(Stopwatch):
             self._host_bound.append(index)
         if nvml.throttle_reasons(self._device):
             self._throttled.append(index)
-        if index % 3 == 0:
-            calls = [self._prepare() for _ in range(self._wall_calls)]
-            self._wall_samples.append(wall_seconds(calls, self._device))
+        calls = [self._prepare() for _ in range(self._wall_calls)]
+        self._wall_samples.append(wall_seconds(calls, self._device))
 
     def held_call(self) -> tuple[float, bool]:
         """The device time, and whether the hold ended before the whole call was enqueued."""
@@ -96,9 +95,8 @@ class DeviceStopwatch(Stopwatch):
         with torch.cuda.device(self._device), _collector_paused():
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
             cache_bytes = torch.cuda.get_device_properties(self._device).L2_cache_size
-            torch.ones(
-                cache_bytes, dtype=torch.int32, device=self._device
-            )  # one kernel, on four times the cache
+            # One kernel, which overwrites four times the cache.
+            torch.ones(cache_bytes, dtype=torch.int32, device=self._device)
             torch.cuda._sleep(int(self._hold_seconds * CYCLES_PER_SECOND))
             start.record()
             call()

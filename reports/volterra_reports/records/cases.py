@@ -87,6 +87,8 @@ class Case:
     timings: dict[Pass, Timing] = field(default_factory=dict)
     # The first step, with any compiling and tuning.
     first_call_seconds: float | None = None
+    # Whether that step only loaded what torch.compile had compiled earlier.
+    first_call_cached: bool = False
     # The most that a step allocates beyond its operands, results included.
     peak_bytes: int | None = None
     # What the forward keeps for the backward, parameters excluded.

@@ -1,6 +1,7 @@
 """What a caller waits for beyond the kernels: the host's share of eager calls, and the first call."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from volterra_reports.document import Block, Cell, Heading, Section, Text
 from volterra_reports.machines import Layers, Machine
@@ -36,4 +37,5 @@ def _wall(_: Layers, case: LayerCase) -> Cell:
 
 
 def _first(_: Layers, case: LayerCase) -> Cell:
-    return cells.number(case.first_call_seconds, MILLI)
+    note = "Loaded from torch.compile's cache: the time to compile is not in it." * case.first_call_cached
+    return replace(cells.number(case.first_call_seconds, MILLI), note=note)

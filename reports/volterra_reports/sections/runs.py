@@ -11,19 +11,9 @@ from volterra_reports.units import GIGA
 
 _RUN_COLUMNS = ("Run", "Started (UTC)", "Grid", "Cases", "Problems shown", "Commit", "Versions")
 _CASE_COLUMNS = (
-    *(
-        "hardware",
-        "run",
-        "started",
-        "name",
-        "problem",
-        "precision",
-        "layout",
-        "backend",
-        "compiled",
-        "status",
-    ),
-    *("reason", "first_call_s", "peak_bytes", "saved_bytes", "worst_error", "joules_per_step", "pass"),
+    *("hardware", "run", "started", "name", "problem", "precision", "layout"),
+    *("backend", "compiled", "status", "reason", "first_call_s", "first_call_cached"),
+    *("peak_bytes", "saved_bytes", "worst_error", "joules_per_step", "pass"),
     *("median_s", "lower_quartile_s", "upper_quartile_s", "wall_median_s", "samples", "flags"),
     *("flops_per_s", "roofline_share"),
 )
@@ -100,7 +90,8 @@ def _rows(run: Run, case: LayerCase | NetworkCase) -> Iterator[list[str | float 
     common: list[str | float | None] = [
         *(run.hardware.label, run.name, run.started, name, size, problem.precision, problem.layout),
         *(contender.backend, contender.compiled, case.status, case.reason),
-        *(case.first_call_seconds, case.peak_bytes, case.saved_bytes, max(errors, default=None)),
+        *(case.first_call_seconds, case.first_call_cached),
+        *(case.peak_bytes, case.saved_bytes, max(errors, default=None)),
         case.energy.joules_per_step if case.energy else None,
     ]
     if not case.timings:
