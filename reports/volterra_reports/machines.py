@@ -57,6 +57,8 @@ class Contest(Generic[CaseT]):
     sweeps: frozenset[Sweep] = frozenset()
     # Whether a later run on this machine had other code for one of these backends.
     outdated: bool = False
+    # Those that met this problem only in other runs, and so cannot be set against these cases.
+    absent: tuple[Contender, ...] = ()
 
     @property
     def first(self) -> CaseT:
@@ -192,13 +194,14 @@ def _best_contests(
         for problem, field in fields.items():
             contest = Contest(run, field)
             entries[problem].insert(0, replace(contest, outdated=bool(contest.changed_backends(kernels))))
-    return [
-        replace(
-            max(latest_first, key=lambda contest: (not contest.outdated, len(contest.cases))),
-            sweeps=frozenset(sweeps[problem]),
-        )
-        for problem, latest_first in entries.items()
-    ]
+    return [replace(_best(own), sweeps=frozenset(sweeps[problem])) for problem, own in entries.items()]
+
+
+def _best(latest_first: Sequence[Contest[CaseT]]) -> Contest[CaseT]:
+    current = [contest for contest in latest_first if not contest.outdated] or latest_first
+    best = max(current, key=lambda contest: len(contest.cases))
+    absent = (each for each in contenders(current) if each not in best.cases and not each.is_control)
+    return replace(best, absent=tuple(absent))
 
 
 def _layer_order(contest: Layers) -> tuple[object, ...]:

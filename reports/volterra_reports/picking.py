@@ -123,6 +123,12 @@ def answer_from(
     ]
     if outdated := [contest.label for contest in contests if contest.outdated]:
         caveats.append(f"Measured with older kernels than this machine's latest run: {listed(outdated)}.")
+    if split := [contest for contest in contests if contest.absent]:
+        absent = listed(dict.fromkeys(each.label for contest in split for each in contest.absent))
+        caveats.append(
+            f"Left out {absent} at {listed(contest.label for contest in split)}: "
+            "backends are ranked only within one run, so measure them together."
+        )
     if unwon := [contest.label for contest, outcome in outcomes if outcome is None]:
         caveats.append(f"Nothing to pick from at {listed(unwon)}.")
     picks = [(contest, outcome) for contest, outcome in outcomes if outcome]

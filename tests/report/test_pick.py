@@ -140,3 +140,21 @@ def test_a_bad_question_gets_one_line(tmp_path, capsys, options, cause):
     out, err = capsys.readouterr()
     assert (out, len(err.splitlines())) == ("", 1)
     assert cause in err
+
+
+def test_a_rival_that_only_another_run_has_is_named():
+    eager = run([*FIELD[:2], case("unfold", 5e-3)])
+    compiled = run([FIELD[0], FIELD[2]], day=2)
+    assert "Left out shifted-compiled at stem" in picked(eager, compiled)["caveats"][0]
+    assert picked(eager, run(FIELD[:2], day=2))["caveats"] == []
+
+
+def test_published_results_never_pass_for_the_users_own(tmp_path, capsys):
+    def source(*paths):
+        assert main(["pick", *map(str, paths), "--hardware", "GPU", "--json"]) == 0
+        return json.loads(capsys.readouterr().out)["picks"][0]["run"]
+
+    published = saved(tmp_path / "published", run(FIELD, name="theirs"))
+    assert source(tmp_path) == "theirs"
+    saved(tmp_path / "Linux", run(FIELD[:2], name="mine", day=2))
+    assert (source(tmp_path), source(published)) == ("mine", "theirs")

@@ -11,6 +11,8 @@ from volterra_reports.errors import UserError
 from volterra_reports.records.decoding import decode
 
 FORMATS = ("volterra-benchmark", "volterra-training")
+# The folder in `results/` that holds the project's own measurements.
+PUBLISHED = "published"
 
 
 class Record(Protocol):
@@ -43,7 +45,7 @@ def load_records(kind: type[RecordT], paths: Iterable[Path]) -> Loaded[RecordT]:
     A file that is no record at all is bad for every `kind`, with an equal `BadFile`.
     """
     records, bad_files = {}, []
-    found = (file for path in paths for file in (sorted(path.rglob("*.json")) if path.is_dir() else [path]))
+    found = (file for path in paths for file in _files_in(path))
     for file in {file.resolve(): file for file in found}.values():
         try:
             document = _read_document(file)
@@ -52,6 +54,14 @@ def load_records(kind: type[RecordT], paths: Iterable[Path]) -> Loaded[RecordT]:
         except ValueError as error:
             bad_files.append(BadFile(file, str(error)))
     return Loaded(records, tuple(bad_files))
+
+
+def _files_in(path: Path) -> list[Path]:
+    """Published runs would pass for the user's own on the same hardware, so they yield to any others."""
+    if not path.is_dir():
+        return [path]
+    files = sorted(path.rglob("*.json"))
+    return [file for file in files if not file.is_relative_to(path / PUBLISHED)] or files
 
 
 def load_record(kind: type[RecordT], path: Path) -> RecordT:

@@ -27,7 +27,7 @@ def answer_section(machines: Sequence[Machine], notices: Sequence[str]) -> Secti
         answer = answer_from(machine, machine.featured)
         if answer.picks:
             blocks += [Text(verdict(answer), lead=True), usage(answer)]
-            if not any(contender.compiled for contender in contenders(machine.featured)):
+            if not any(each.compiled for one in machine.featured for each in (*one.cases, *one.absent)):
                 blocks.append(Text("These rivals ran eagerly. volterra bench --full adds them compiled."))
         else:
             blocks.append(Text(f"On {machine.label}, no backend both ran and was right.", lead=True))
