@@ -1,10 +1,15 @@
+import functools
+from dataclasses import replace
+
 import pytest
+import torch
 from filelock import FileLock
 from tests.training.helpers import SMALL100, checkpoint, cifar_files, records, train, write_files
 
 import volterra_bench
 from volterra import set_backend
 from volterra_bench.training import cifar
+from volterra_bench.training.folder import RunFolder
 
 
 def test_a_sweep_trains_each_backend_alike_and_skips_what_has_finished(tmp_path, capsys):
@@ -55,6 +60,32 @@ def test_other_settings_neither_continue_nor_overwrite_a_run(tmp_path):
     assert len(list(tmp_path.glob("runs/*/checkpoint.pt"))) == len(changes)
 
 
+def test_a_published_record_neither_stands_in_for_a_run_nor_is_replaced(tmp_path):
+    train(tmp_path / "author", "--epochs", 1)
+    (run,) = records(tmp_path / "author")
+    published = replace(run, starts=(replace(run.starts[0], time="2020-01-01T00:00:00+00:00"),))
+    RunFolder(run.settings, tmp_path / "author/runs", tmp_path / "results").save_record(published)
+
+    assert train(tmp_path, "--epochs", 1) == 0
+    kept, own = records(tmp_path)
+    assert kept == published
+    assert (own.settings, own.status, len(own.starts)) == (published.settings, "finished", 1)
+    assert checkpoint(tmp_path)["model"]
+
+
+@pytest.mark.slow
+def test_a_compiler_that_fails_is_named_with_the_way_out(tmp_path, monkeypatch, capsys):
+    def fail(graph, example_inputs):
+        raise RuntimeError("Failed to find C compiler")
+
+    torch.compiler.reset()
+    monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend=fail))
+    assert train(tmp_path, "--compile", "model") == 2
+    line = capsys.readouterr().err.splitlines()[-1]
+    assert "--compile off" in line
+    assert line.endswith("Failed to find C compiler")
+
+
 def test_fastest_is_picked_once_and_kept(tmp_path, monkeypatch):
     winners = iter(["unfold", "features"])
     monkeypatch.setattr(volterra_bench, "pick", lambda model, images: set_backend(model, next(winners)))
@@ -86,6 +117,7 @@ def test_a_run_that_another_process_holds_is_left_alone(tmp_path, capsys):
     ("options", "complaint"),
     [
         ("--depth 12", "6N + 4"),
+        ("--width 10000000", "--width"),
         ("--kernel-size 4", "odd"),
         ("--epochs 0", "--epochs"),
         ("--learning-rate inf", "finite"),

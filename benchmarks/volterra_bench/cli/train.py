@@ -34,8 +34,8 @@ def train(
     seed: Annotated[
         list[str] | None, Option(metavar="N,...", help="Seeds, such as 0 (the default), 1,2,3 or 0-4.")
     ] = None,
-    depth: Annotated[int, Option(min=10, help="6N + 4 layers.")] = PAPER.depth,
-    width: Annotated[int, Option(min=1, help="The widening factor.")] = PAPER.width,
+    depth: Annotated[int, Option(min=10, max=1204, help="6N + 4 layers.")] = PAPER.depth,
+    width: Annotated[int, Option(min=1, max=64, help="The widening factor.")] = PAPER.width,
     quadratic: Annotated[
         Literal["stem", "all"], Option(help="Volterra layers in the stem, or in the residual groups too.")
     ] = "stem",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from torch._dynamo.exc import ShortenTraceback as CompilerError
 
 from volterra import UnsupportedError
 from volterra_bench.measuring.precision import switched_to
@@ -55,6 +56,8 @@ class Sweep:
             return None
         action = f"continuing in epoch {len(saved.epochs) + 1}" if saved and checkpoint else "starting"
         self.display.say(f"{folder.path}: {action} ({settings.execution.label})")
+        if settings.execution.compiled != "off":
+            self.display.say("  compiling, which can take minutes the first time")
         try:
             with switched_to(settings.execution.precision):
                 trainer = Trainer(settings, self.batches, folder, self.team, self.pacing, saved, checkpoint)
@@ -64,6 +67,9 @@ class Sweep:
                     record = trainer.train(self.display)
         except UnsupportedError as error:
             raise UserError(f"{error}.") from error
+        except CompilerError as error:
+            cause = str(error).partition("\n\nSet TORCH")[0].strip()
+            raise UserError(f"torch.compile failed, and --compile off does without it: {cause}") from error
         except torch.OutOfMemoryError as error:
             raise UserError(
                 f"{folder.path} ran out of GPU memory. Try another backend or a smaller --batch-size."
