@@ -27,6 +27,8 @@ def summarise(
         raise UserError(f"The weights of {name} are not all finite.")
     height, width = layer.kernel_size
     if isinstance(layer, nn.Conv2d):
+        if filters:
+            raise UserError(f"{name} is a linear layer, which has no quadratic filters to draw.")
         return LayerSummary(name=name, kernel_size=(height, width), linear=_histogram(layer.weight))
     linear, quadratic = layer.linear_weight.detach().flatten(2), layer.quadratic_weight.detach()
     outputs, inputs = linear.shape[:2]

@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 import scipy.optimize
 import torch
+from matplotlib.figure import Figure
 from tests.training.helpers import train
 
 from volterra import VolterraConv2d
 from volterra_bench.cli import main
 from volterra_bench.filters import load_layers, summarise
 from volterra_reports.filters import optimal_stimulus, responses, write_inspection
-from volterra_reports.filters.figures import maps
+from volterra_reports.filters.figures import histograms, maps
 
 KINDS = [
     "random",
@@ -87,8 +88,6 @@ def test_the_four_responses_are_what_the_layer_outputs(layer):
 
 
 def test_a_product_shows_in_the_maps_of_both_its_taps(layer):
-    from matplotlib.figure import Figure
-
     layer.quadratic_weight.zero_()
     layer.quadratic_weight[1, 0, 5] = 7  # Tap 0, at the top left, times tap 5, at the bottom right.
     summary, figure = summarise(layer), Figure()
@@ -96,6 +95,15 @@ def test_a_product_shows_in_the_maps_of_both_its_taps(layer):
     tiles = figure.axes[1].images[0].get_array().filled(0)
     assert np.argwhere(tiles == 7).tolist() == [[1, 2], [3, 8]]
     assert (sum(summary.linear.counts), sum(summary.quadratic.counts)) == (3 * 2 * 6, 3 * 2 * 21)
+
+
+def test_small_second_order_weights_fill_their_histogram(layer):
+    layer.quadratic_weight.mul_(1e-3)
+    summary, figure = summarise(layer), Figure()
+    histograms("layer", summary, summarise(torch.nn.Conv2d(2, 3, 3))).draw(figure)
+    baseline, first, second = (axes.get_xlim()[1] for axes in figure.axes)
+    assert baseline == first >= summary.linear.limit
+    assert summary.quadratic.limit <= second < 1.2 * summary.quadratic.limit
 
 
 def test_a_fresh_layer_from_python_can_be_drawn(tmp_path):
@@ -133,6 +141,8 @@ def test_inspect_draws_figures_3_to_5(runs):
         ("{run} --filter 3", "as in 12,0"),
         ("{run} --layer head", "It has stem.conv"),
         ("{run} --max-norm nan", "positive"),
+        ("{run} --max-norm 1e300", "up to"),
+        ("{linear} --filter 0,0", "a linear layer"),
         ("{run} --baseline {run}", "not a run of --backend linear"),
         ("{run}/run.json", "is not a volterra-layers"),
         ("{run}/..", "not the folder of one run"),
@@ -140,6 +150,6 @@ def test_inspect_draws_figures_3_to_5(runs):
     ],
 )
 def test_inspect_names_what_is_wrong(runs, capsys, options, complaint):
-    assert main(["inspect", *(option.format(run=runs[1]) for option in options.split())]) == 2
+    assert main(["inspect", *(option.format(linear=runs[0], run=runs[1]) for option in options.split())]) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert complaint in line

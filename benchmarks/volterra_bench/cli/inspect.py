@@ -1,6 +1,5 @@
 """`volterra inspect`: the paper's figures 3 to 5."""
 
-import math
 import re
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +9,7 @@ from typer import Argument, Option
 from volterra_reports.errors import UserError
 
 MOST_FILTERS = 32
+LARGEST_NORM = 10**9
 
 
 def inspect(
@@ -34,8 +34,8 @@ def inspect(
     ] = None,
 ) -> None:
     """Draw a trained layer's weights, filters and responses."""
-    if max_norm is not None and not 0 < max_norm < math.inf:
-        raise UserError(f"--max-norm must be a positive number, not {max_norm}.")
+    if max_norm is not None and not 0 < max_norm <= LARGEST_NORM:
+        raise UserError(f"--max-norm must be a positive number up to {LARGEST_NORM:,}, not {max_norm}.")
     pairs = [_read_filter(text) for text in filters or []]
     if len(pairs) > MOST_FILTERS:
         raise UserError(f"At most {MOST_FILTERS} filters fit in the figures, not {len(pairs)}.")

@@ -34,16 +34,19 @@ def histograms(name: str, layer: LayerSummary, baseline: LayerSummary | None) ->
     panels = [(title, histogram, color) for title, histogram, color in candidates if histogram]
 
     def draw(figure: "matplotlib.figure.Figure") -> None:
-        grid = figure.subplots(1, len(panels), sharex=True, squeeze=False)[0]
+        grid = figure.subplots(1, len(panels), squeeze=False)[0]
         for axes, (title, histogram, color) in zip(grid, panels, strict=True):
             edges = np.linspace(-histogram.limit, histogram.limit, len(histogram.counts) + 1)
             axes.stairs(histogram.counts, edges, fill=True, color=color)
             axes.set(title=f"{title}\ndeviation {figures(histogram.deviation)}", xlabel="weight")
+            if histogram is not layer.quadratic:
+                axes.sharex(grid[0])
         grid[0].set_ylabel("number of weights")
 
-    return Figure(
-        f"{name}-weights", f"The weights of {layer.name} (the paper's figure 3).", draw, (WIDTH, 2.8)
-    )
+    caption = f"The weights of {layer.name} (the paper's figure 3)."
+    if layer.quadratic:
+        caption += " The second-order weights have a scale of their own."
+    return Figure(f"{name}-weights", caption, draw, (WIDTH, 2.8))
 
 
 def maps(name: str, layer: LayerSummary, chosen: Filter) -> Figure:
