@@ -98,6 +98,8 @@ def test_machines_are_never_averaged_and_a_repeated_seed_counts_once():
     repeats = [run("cuda", 0, 5, day=2), run("cuda", 0, 9), run("cuda", 0, 1, status="unfinished", day=3)]
     found = tables([*repeats, run("cuda", 0, 7, device="Other GPU")], "accuracy")
     assert [texts(table)[0][2:4] for table in found] == [["1", "5.00"], ["1", "7.00"]]
+    (conditions,) = (b.text for b in training_section(repeats).blocks if "Left out" in getattr(b, "text", ""))
+    assert "(unfinished, started 2030-01-03); cuda with seed 0 (finished, started 2030-01-01)." in conditions
 
 
 def test_synthetic_data_is_labelled_and_not_set_beside_the_paper():
@@ -106,6 +108,11 @@ def test_synthetic_data_is_labelled_and_not_set_beside_the_paper():
     assert len(table.rows) == 1
     assert "synthetic data" in table.caption
     assert any("nothing about CIFAR" in block.text for block in blocks if isinstance(block, Text))
+
+
+def test_a_synthetic_trial_follows_real_data():
+    trial = run("cuda", 0, 5, data=replace(DATA, name="synthetic", train_images=2048))
+    assert ["synthetic" in table.caption for table in tables([trial, RUNS[0]], "accuracy")] == [False, True]
 
 
 def test_the_section_renders_in_markdown_and_latex_with_figures_2_to_5():

@@ -55,7 +55,16 @@ def _conditions(experiment: Experiment) -> str:
     for place, (size, dilation) in {"stem": recipe.stem_kernel, "residual": recipe.block_kernel}.items():
         if (size, dilation) != paper.stem_kernel:
             changes.append(f"{size}×{size} {place} kernels of dilation {dilation}")
-    return text + (f" Unlike the paper: {', '.join(changes)}." if changes else "")
+    if changes:
+        text += f" Unlike the paper: {', '.join(changes)}."
+    if experiment.superseded:
+        repeats = (
+            f"{run.settings.backend} with seed {run.settings.seed} "
+            f"({run.status}, started {run.starts[0].time})"
+            for run in experiment.superseded
+        )
+        text += f" A repeated run counts once, as the latest that ended. Left out: {'; '.join(repeats)}."
+    return text
 
 
 def _filters(experiment: Experiment) -> list[Block]:

@@ -47,8 +47,9 @@ def curves_figure(experiment: Experiment) -> Figure:
             _plot(error_axes, seconds, _by_seed(arm, lambda epoch: 100 * epoch.eval_error), look)
         loss_axes.set(xlabel="epoch", ylabel="training loss")
         loss_axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        error_axes.set(xlabel="training time (s)", ylabel=f"{experiment.data.eval_split} error (%)")
-        error_axes.set_xlim(left=0)
+        data = experiment.data
+        error_axes.set(xlabel="training time (s)", ylabel=f"{data.eval_split} error on {data.title} (%)")
+        error_axes.set_xlim(0, 1.05 * error_axes.dataLim.xmax)
         for axes in loss_axes, error_axes:
             if 0 < 5 * axes.dataLim.ymin < axes.dataLim.ymax:
                 axes.set_yscale("log")

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import groupby
 
 from volterra_reports.records import LINEAR
-from volterra_reports.records.training import Data, Execution, Recipe, Settings, TrainingRun
+from volterra_reports.records.training import SYNTHETIC, Data, Execution, Recipe, Settings, TrainingRun
 from volterra_reports.style import display_order
 from volterra_reports.units import counted
 
@@ -56,6 +57,8 @@ class Experiment:
     data: Data
     recipe: Recipe
     arms: tuple[Arm, ...]
+    # Other runs with the very settings of one in an arm, such as a published run that a user has repeated.
+    superseded: tuple[TrainingRun, ...]
 
     @property
     def title(self) -> str:
@@ -82,22 +85,32 @@ class Experiment:
 
 def group_runs(runs: Iterable[TrainingRun]) -> list[Experiment]:
     """A seed that was run twice counts once: its latest run that came to an end, or else its latest."""
-    ordered = sorted(runs, key=lambda run: (run.status != "unfinished", run.starts[-1].time))
-    latest = {(run.machine, run.settings): run for run in ordered}
-    groups: dict[tuple[str, Data, Recipe], dict[tuple[str, str, Execution], list[TrainingRun]]]
-    groups = defaultdict(lambda: defaultdict(list))
-    for run in sorted(latest.values(), key=_display_order):
-        settings = run.settings
-        arms = groups[run.machine, settings.data, settings.recipe]
-        arms[settings.quadratic, settings.backend, settings.execution].append(run)
-    return [Experiment(*key, tuple(Arm(tuple(arm)) for arm in arms.values())) for key, arms in groups.items()]
+    groups: dict[tuple[str, Data, Recipe], list[TrainingRun]] = defaultdict(list)
+    for run in sorted(runs, key=_display_order):
+        groups[run.machine, run.settings.data, run.settings.recipe].append(run)
+    return [_experiment(*key, group) for key, group in groups.items()]
+
+
+def _experiment(machine: str, data: Data, recipe: Recipe, runs: list[TrainingRun]) -> Experiment:
+    arms: dict[tuple[str, str, Execution], list[TrainingRun]] = defaultdict(list)
+    superseded = []
+    for settings, repeats in groupby(runs, key=lambda run: run.settings):
+        *others, counted_run = sorted(
+            repeats, key=lambda run: (run.status != "unfinished", run.starts[-1].time)
+        )
+        arms[settings.quadratic, settings.backend, settings.execution].append(counted_run)
+        superseded += others
+    return Experiment(
+        machine, data, recipe, tuple(Arm(tuple(arm)) for arm in arms.values()), tuple(superseded)
+    )
 
 
 def _display_order(run: TrainingRun) -> tuple[object, ...]:
-    """The largest experiments first, and in each the baseline first, as in the paper's table."""
+    """Real data first, then the largest experiments, and in each the baseline, as in the paper's table."""
     settings, recipe = run.settings, run.settings.recipe
     size = -recipe.depth * recipe.width, -recipe.epochs * settings.data.train_images
     return (
+        settings.data.name == SYNTHETIC,
         size,
         run.machine,
         list(_MODELS).index(settings.quadratic),
