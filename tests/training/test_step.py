@@ -79,11 +79,19 @@ def test_replays_draw_new_dropout_and_never_wait_for_the_device():
 
 
 @pytest.mark.gpu
-def test_a_graphed_run_stops_continues_and_learns(tmp_path):
-    options = "--device cuda --compile off --batch-size 64 --train-images 2048 --eval-images 500 --epochs 4"
+@pytest.mark.parametrize(
+    ("switches", "label"),
+    [
+        ("--compile off --backend fastest", "bf16, channels-last, CUDA graphs"),
+        pytest.param("", "bf16, channels-last, compiled, CUDA graphs", marks=pytest.mark.slow),
+    ],
+    ids=["picked", "defaults"],
+)
+def test_a_graphed_run_stops_continues_and_learns(tmp_path, switches, label):
+    options = f"--device cuda --batch-size 64 --train-images 2048 --eval-images 500 --epochs 4 {switches}"
     assert train(tmp_path, *options.split(), "--max-minutes", 0) == 0
     assert train(tmp_path, *options.split()) == 0
     (run,) = records(tmp_path)
-    assert run.settings.execution.label == "bf16, channels-last, CUDA graphs"
+    assert run.settings.execution.label == label
     assert len(run.starts) == 2
     assert run.epochs[-1].eval_error < 0.1
