@@ -25,22 +25,37 @@ void with_passes(Dtype dtype, Body&& body) {
   throw std::invalid_argument("the kernels do not support this dtype");
 }
 
-size_t forward_workspace(const ProblemArg& problem, const OptionsArg& options, const ForwardArg&) {
-  return ForwardPlan(to_problem(problem), to_options(options)).workspace.size();
+void transpose(Images& images) { std::swap(images.row, images.column); }
+void transpose(ForwardTensors& t) { transpose(t.input), transpose(t.output); }
+void transpose(BackwardTensors& t) { transpose(t.grad_output), transpose(t.input), transpose(t.grad_input); }
+
+template <class TensorsArg>
+auto to_oriented(const ProblemArg& problem_arg, const TensorsArg& tensors_arg) {
+  Problem problem = to_problem(problem_arg);
+  auto tensors = to_tensors(tensors_arg);
+  if (runs_transposed(problem)) {
+    std::swap(problem.y, problem.x);
+    transpose(tensors);
+  }
+  return std::pair{problem, tensors};
+}
+
+size_t forward_workspace(const ProblemArg& problem, const OptionsArg& options, const ForwardArg& tensors) {
+  return ForwardPlan(to_oriented(problem, tensors).first, to_options(options)).workspace.size();
 }
 
 size_t backward_workspace(const ProblemArg& problem, const OptionsArg& options, const BackwardArg& tensors) {
-  return BackwardPlan(to_problem(problem), to_options(options), wanted_by(to_tensors(tensors)))
-      .workspace.size();
+  const auto call = to_oriented(problem, tensors);
+  return BackwardPlan(call.first, to_options(options), wanted_by(call.second)).workspace.size();
 }
 
 template <class TensorsArg>
-void run(const ProblemArg& problem_arg, const OptionsArg& options, const TensorsArg& tensors,
-         Address workspace, int device, Address stream) {
-  const Problem problem = to_problem(problem_arg);
+void run(const ProblemArg& problem, const OptionsArg& options, const TensorsArg& tensors, Address workspace,
+         int device, Address stream) {
+  const auto call = to_oriented(problem, tensors);
   use_device(device);
-  with_passes(problem.dtype, [&](auto passes) {
-    passes.run(problem, to_options(options), to_tensors(tensors), static_cast<char*>(to_pointer(workspace)),
+  with_passes(call.first.dtype, [&](auto passes) {
+    passes.run(call.first, to_options(options), call.second, static_cast<char*>(to_pointer(workspace)),
                to_pointer(stream));
   });
 }

@@ -22,7 +22,7 @@ struct ForwardArgs {
 };
 
 template <class F, int kWidth>
-using ForwardRing = Ring<F, kWidth, 60 * 1024>;
+using ForwardRing = Ring<F, kWidth, 64 * 1024>;
 
 template <class F>
 using TapScales = Run<F, 4>;
@@ -185,6 +185,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<F, kWidth>)
                         reinterpret_cast<float*>(shared_memory() + Ring::kBytes) + warp * kTurnFloats);
       }
     }
+  } else {
+    __trap();
   }
 }
 

@@ -210,6 +210,8 @@ __global__ void __launch_bounds__(kThreads, 1)
                               layout.pixel_offset(place.row, place.row_strip * kStrip + 4 * row_group());
       ProductRule<F, Scheme>::run(layout, args.scheme, place.job, args.taps, pixels, tile, put);
     }
+  } else {
+    __trap();
   }
 }
 

@@ -19,6 +19,12 @@ constexpr int resident_blocks(int width, int element_bytes) { return width * ele
 template <class Scheme>
 constexpr int kInputGradWidth = std::is_same_v<Scheme, OneTap> ? 64 : 112;
 
+// Strips run along rows, so a tall, thin image would leave them nearly empty. A kernel that is a line keeps
+// its order of taps when the axes trade places.
+inline bool runs_transposed(const Problem& p) {
+  return (p.y.kernel == 1 || p.x.kernel == 1) && p.x.padded() < std::min(8, p.y.padded());
+}
+
 inline int element_bytes(const Problem& problem) { return problem.dtype == Dtype::float32 ? 4 : 2; }
 
 // Tensor cores truncate as they add, so their error grows with the length of a sum. Strict float32 ends a

@@ -100,6 +100,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks<F, kWidth>)
         if (slot % 2) pair += 8 * int64_t{args.squares.count};
       });
     } while (F::kParts > 1 && strip < share.end);
+  } else {
+    __trap();
   }
 }
 

@@ -61,6 +61,11 @@ def test_every_scheme(kernels, dtype, kernel, channels):
     kernels.check(random_case((2, channels, 6, 7), 40, kernel, dtype))
 
 
+@pytest.mark.parametrize("kernel", [(5, 1), (1, 2), (3, 2)], ids=str)
+def test_tall_thin_images(kernels, kernel):
+    kernels.check(random_case((2, 3, 40, 2), 8, kernel, torch.bfloat16, stride=(2, 1)))
+
+
 def test_the_largest_kernel(kernels):
     kernels.check(random_case((1, 1, 17, 18), 2, (16, 16), torch.bfloat16, padding=(0, 0)))
 

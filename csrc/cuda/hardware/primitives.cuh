@@ -181,8 +181,10 @@ DEVICE void wgmma(float (&d)[kCount], const uint32_t (&a)[4], uint64_t b) {
 
 template <class... Args>
 void launch(void (*kernel)(Args...), int blocks, int threads, int shared_bytes, void* stream, Args... args) {
+  // The limit belongs to the kernel, not to the launch, so threads that launch other sizes must agree on it.
+  constexpr int kMostSharedBytes = 99 * 1024;  // the least of any supported chip
   if (shared_bytes > 0) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
+    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, kMostSharedBytes));
   }
   void* addresses[] = {&args...};
   check(

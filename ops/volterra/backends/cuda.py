@@ -90,9 +90,9 @@ def size_refusals(input: Tensor, weight: Tensor, geometry: Geometry) -> list[str
             f"it runs up to {MAX_WEIGHTS} weights, padding included, but has {tuple(weight.shape)}"
         )
     pixels = (height + 2 * top + 2) * (width + 2 * left + 31)
-    if pixels * (channels * kernel_width + outputs + 7 * groups) > MAX_IMAGE_ELEMENTS:
+    if pixels * (channels * max(kernel_height, kernel_width) + outputs + 7 * groups) > MAX_IMAGE_ELEMENTS:
         reasons.append(
-            f"one image may need up to {MAX_IMAGE_ELEMENTS} elements of workspace, but this one needs more"
+            f"one image may have up to {MAX_IMAGE_ELEMENTS} packed elements, but this one has more"
         )
     if max(*stride, *dilation) > MAX_IMAGE_ELEMENTS:
         reasons.append(f"stride and dilation must be at most {MAX_IMAGE_ELEMENTS}")

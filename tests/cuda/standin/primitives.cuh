@@ -21,6 +21,7 @@ inline int max(int a, int b) { return std::max(a, b); }
 inline float __uint_as_float(uint32_t bits) { return __builtin_bit_cast(float, bits); }
 inline uint32_t __float_as_uint(float value) { return __builtin_bit_cast(uint32_t, value); }
 inline void atomicMax(int* target, int value) { *target = std::max(*target, value); }
+inline void __trap() { __builtin_trap(); }
 inline void __syncthreads() { standin::sync_block(); }
 inline void __syncwarp() { standin::exchange({}); }
 
