@@ -36,6 +36,11 @@ def term_blocks(taps: Tensor, dim: int) -> list[Tensor]:
     return blocks
 
 
+def split_terms(terms: Tensor, taps: int, dim: int) -> list[Tensor]:
+    """Views of the blocks of `term_blocks`: the taps, then for each tap i its products with taps i and on."""
+    return list(terms.split_with_sizes([taps, *range(taps, 0, -1)], dim))
+
+
 def quadratic_to_dense(quadratic: Tensor, *, symmetric: bool = False) -> Tensor:
     """Turns [..., n(n+1)/2] weights into [..., n, n] matrices W whose `x @ W @ x` is the quadratic part.
 

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from volterra.backends import columns, plain
-from volterra.backends.tracing import transforms_active
+from volterra.backends.tracing import may_work_in_place, transforms_active
 from volterra.geometry import Geometry
 from volterra.memory_format import is_channels_last
-from volterra.terms import term_blocks
+from volterra.terms import split_terms, term_blocks, term_count
 
 
 def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
@@ -25,9 +25,18 @@ def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geome
 
 def build_terms(taps: Tensor, groups: int) -> Tensor:
     """The result of `im2col` to [slabs, groups, channels of a group · terms, pixels]."""
-    terms = torch.cat(term_blocks(taps.flatten(3), 2), 2)
-    slabs, channels, count, pixels = terms.shape
-    return terms.reshape(slabs, groups, channels // groups * count, pixels)
+    taps = taps.flatten(3)
+    slabs, channels, n, pixels = taps.shape
+    # Building in place saves a copy of every term, which outweighs scattered writes unless rows are short.
+    if may_work_in_place(taps) and pixels >= 128:
+        terms = taps.new_empty(slabs, channels, term_count(n), pixels)
+        linear, *products = split_terms(terms, n, 2)
+        linear.copy_(taps)
+        for i, tap in enumerate(taps.split_with_sizes([1] * n, 2)):
+            torch.mul(tap, taps.narrow(2, i, n - i), out=products[i])
+    else:
+        terms = torch.cat(term_blocks(taps, 2), 2)
+    return terms.reshape(slabs, groups, channels // groups * terms.shape[2], pixels)
 
 
 BACKEND = plain.backend("features", convolve)

@@ -59,3 +59,17 @@ def are_ordinary(*tensors: Tensor | None) -> bool:
         ):
             return False
     return True
+
+
+def may_work_in_place(*tensors: Tensor | None) -> bool:
+    """Whether nothing differentiates, batches or records the operations on these, so that `out=` is safe.
+
+    A dispatch mode is no bar, so that one which counts memory or FLOPs sees the work that is timed.
+    """
+    if torch.is_grad_enabled() or recording_graph() or transforms_active():
+        return False
+    return all(
+        type(tensor) in _ORDINARY_TYPES and not torch._C._functorch.is_legacy_batchedtensor(tensor)
+        for tensor in tensors
+        if tensor is not None
+    )
