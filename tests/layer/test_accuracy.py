@@ -5,9 +5,18 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from tests.layer import reference
-from tests.layer.targets import SAME_3X3, TARGETS, assert_close, assert_step_is_right, on_gpu, only, set_tf32
+from tests.layer.targets import (
+    SAME_3X3,
+    TARGETS,
+    Target,
+    assert_close,
+    assert_step_is_right,
+    on_gpu,
+    only,
+    set_tf32,
+)
 
-from volterra.backends import columns, plain
+from volterra.backends import columns, cpu, plain, unfold
 from volterra.geometry import Geometry
 
 DTYPES = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
@@ -80,6 +89,23 @@ def test_the_paths_that_only_a_gpu_takes(target, switches_differ, out_channels, 
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("memory_format", FORMATS, ids=str)
+@pytest.mark.parametrize("size", [(3, 4), (17, 18)], ids=["one slab", "slab per image"])
+@pytest.mark.parametrize("wanted", [(True, True, True), (True, False, False), (False, True, False)], ids=str)
+def test_the_paths_that_unfold_takes_on_a_large_batch(dtype, memory_format, size, wanted, monkeypatch):
+    monkeypatch.setattr(unfold, "_CHUNK_BYTES", 0)
+    monkeypatch.setattr(unfold, "_MANY_TAPS", 0)
+    target, geometry = Target("unfold", "cpu"), Geometry((2, 3), (1, 2), (1, 1), (1, 1), 2)
+    input, weight, bias = target.tensors((11, 4, *size), 10, geometry, dtype)
+    assert unfold._chunk_size(input, weight, geometry) in (1, 2)
+    tensors = input.contiguous(memory_format=memory_format), weight, bias
+    tensors = [tensor.detach().requires_grad_(want) for tensor, want in zip(tensors, wanted, strict=True)]
+    output = target.convolve(*tensors, geometry)
+    assert output.is_contiguous(memory_format=memory_format)
+    assert_step_is_right(output, tensors, geometry)
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize(
     ("shape", "out_channels", "geometry"),
     [
@@ -131,6 +157,33 @@ def test_a_pixel_depends_on_its_own_patch_only(target):
     assert gradient[patch].abs().min() > 0
     # Not exactly zero: a library may convolve by a Winograd or Fourier transform.
     assert gradient[~patch].abs().max() <= 1e-6
+
+
+def assert_poison_stays_in_its_patches(target, poison, wrap=lambda run: run):
+    input, weight, bias = target.tensors((1, 2, 7, 9), 3, SAME_3X3)
+    expected = reference.forward(input, weight, bias, SAME_3X3)
+    input.detach()[0, 1, 3, 5] = poison
+    output = wrap(lambda x: target.convolve(x, weight, bias))(input).cpu()
+    spoiled = torch.zeros_like(output, dtype=torch.bool)
+    spoiled[..., 2:5, 4:7] = True
+    assert torch.equal(~output.isfinite(), spoiled)
+    assert_close(output[~spoiled], expected[~spoiled])
+
+
+non_finite = pytest.mark.parametrize("poison", [float("nan"), float("inf")])
+
+
+@non_finite
+@only(lambda target: target.backend != "shifted")
+def test_a_nan_spoils_its_own_patches_only(target, poison):
+    assert_poison_stays_in_its_patches(target, poison)
+
+
+@non_finite
+def test_so_it_does_where_shifted_stands_in_for_another_backend(poison, monkeypatch):
+    assert_poison_stays_in_its_patches(Target("auto", "cpu"), poison, torch.vmap)
+    monkeypatch.setattr(cpu, "BACKEND", cpu.BACKEND._replace(refusals=lambda *_: ["not built"]))
+    assert_poison_stays_in_its_patches(Target("auto", "cpu"), poison)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)

@@ -122,6 +122,22 @@ def test_the_ops_check_their_own_arguments(target):
         torch.ops.volterra.conv2d_backward(input, input, weight, (True, True, True), *settings)
 
 
+@on_fused
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda w: w.half(), "input and weight must have one dtype"),
+        (lambda w: w[:1].clone(), "grad_output must have the output's shape"),
+    ],
+)
+def test_a_weight_changed_between_the_passes_never_reaches_a_kernel(target, change, message):
+    layer = target.layer(3, 4, 3)
+    output = layer(target.randn(2, 3, 5, 6).requires_grad_())
+    layer.weight.data = change(layer.weight.data)  # as `layer.half()` does
+    with pytest.raises((TypeError, ValueError), match=message):
+        output.sum().backward()
+
+
 @pytest.mark.parametrize("change", [set_backend, lambda model, name: convert(model, backend=name)])
 def test_an_unknown_backend_for_a_model(change):
     with pytest.raises(ValueError, match=r"backend must be one of .* but is 'fast'"):

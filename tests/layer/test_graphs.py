@@ -194,7 +194,9 @@ def test_a_jit_trace_needs_only_torch(target):
 
 
 @pytest.mark.slow
-def test_onnx_runs_to_the_same_values(target, tmp_path):
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize("dynamo", [True, False], ids=["torch.export", "TorchScript"])
+def test_onnx_runs_to_the_same_values(target, dynamo, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     pytest.importorskip("onnxscript")
     layer, path = (
@@ -202,7 +204,8 @@ def test_onnx_runs_to_the_same_values(target, tmp_path):
         tmp_path / "layer.onnx",
     )
     example = (target.randn(2, 4, 5, 6),)
-    torch.onnx.export(layer, example, path, input_names=["x"], dynamic_shapes=({0: "batch"},), verbose=False)
+    sizes = {"dynamic_shapes": ({0: "batch"},)} if dynamo else {"dynamic_axes": {"x": {0: "batch"}}}
+    torch.onnx.export(layer, example, path, input_names=["x"], dynamo=dynamo, verbose=False, **sizes)
     input = torch.randn(3, 4, 5, 6)
     (output,) = onnxruntime.InferenceSession(path).run(None, {"x": input.numpy()})
     assert_close(

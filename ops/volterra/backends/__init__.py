@@ -41,7 +41,7 @@ def _automatic(input: Tensor, weight: Tensor, geometry: Geometry) -> Backend:
         return cpu.BACKEND
     # `shifted` builds its maps at every input pixel, and `unfold` its terms at every output pixel.
     maps = shifted.map_count(geometry) * geometry.stride[0] * geometry.stride[1]
-    return shifted.BACKEND if maps <= 2 * term_count(geometry.taps) else unfold.BACKEND
+    return shifted.SUBSTITUTE if maps <= 2 * term_count(geometry.taps) else unfold.BACKEND
 
 
 @constant_when_traced  # a compiler cannot trace a warning, but runs such a function as it compiles

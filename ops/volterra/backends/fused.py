@@ -56,7 +56,7 @@ def backend(name: str, device_type: str, forward: Forward, backward: Backward, r
 
     def run(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
         if transforms_active() or needs_portable_ops():
-            return shifted.BACKEND.run(input, weight, bias, geometry)
+            return shifted.SUBSTITUTE.run(input, weight, bias, geometry)
         channels_last = is_channels_last(input)
         if not are_ordinary(input, weight, bias):
             output: Tensor = _FORWARD(input, weight, bias, name, channels_last, *geometry)
@@ -117,6 +117,11 @@ def _differentiable(
     return compute(input, weight, bias, call)
 
 
+def _forms(input: Tensor, weight: Tensor) -> tuple[object, ...]:
+    """`module.to` and hooks can change a saved tensor unseen by autograd. The op then checks it again."""
+    return input.shape, input.dtype, input.device, weight.shape, weight.dtype, weight.device
+
+
 class FusedVolterra(torch.autograd.Function):
     """Its name is what profiles and `grad_fn` show."""
 
@@ -125,7 +130,7 @@ class FusedVolterra(torch.autograd.Function):
         ctx: Any, input: Tensor, weight: Tensor, bias: Tensor | None, call: _Call, compute: _Compute
     ) -> Tensor:
         ctx.save_for_backward(input, weight)
-        ctx.call = call
+        ctx.call, ctx.forms = call, _forms(input, weight)
         return compute(input, weight, bias, call)
 
     @staticmethod
@@ -136,7 +141,7 @@ class FusedVolterra(torch.autograd.Function):
             # The gradients will be differentiated or batched in turn, which the kernels have no formula for.
             grad_output, input, weight = map(plain.widen, (grad_output, input, weight))
             gradients = unfold.gradients(grad_output, input, weight, call.geometry, wanted)
-        elif are_ordinary(grad_output, input, weight):
+        elif are_ordinary(grad_output, input, weight) and _forms(input, weight) == ctx.forms:
             gradients = _backward(grad_output, input, weight, wanted, call)
         else:
             dx, dw, db = _BACKWARD(grad_output, input, weight, wanted, *call[:2], *call.geometry)
@@ -170,7 +175,7 @@ def _forward_fake(input: Tensor, weight: Tensor, bias: Tensor | None, *settings:
 def _forward_autograd(input: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     call = _read_call(*settings)
     if transforms_active():
-        return shifted.BACKEND.run(input, weight, bias, call.geometry)
+        return shifted.SUBSTITUTE.run(input, weight, bias, call.geometry)
     return _differentiable(_redispatch, input, weight, bias, call)
 
 

@@ -4,6 +4,8 @@ The product of two taps depends only on the displacement d between them. So the 
 once for each d, which makes 13 maps for the 45 products of a 3×3 kernel, and x itself is one more.
 """
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,9 +16,17 @@ from volterra.geometry import Geometry
 from volterra.terms import product_taps
 
 
-def convolve(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+def convolve(
+    input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry, confine_nans: bool = False
+) -> Tensor:
+    """The kernel's zeros multiply products from outside the patch, and zero times NaN is NaN.
+
+    `confine_nans` spends a pass over the input to keep NaN and infinity out of the products. They still
+    spoil the outputs of their own patches, through the linear terms.
+    """
     _, stride, padding, dilation, groups = geometry
-    blocks = _maps(input.permute(0, 2, 3, 1).unflatten(3, (groups, -1)).contiguous(), geometry)
+    image = input.permute(0, 2, 3, 1).unflatten(3, (groups, -1)).contiguous()
+    blocks = [image, *_maps(image.where(image.isfinite(), 0) if confine_nans else image, geometry)]
     kernel = _spread(weight, geometry)
     if missing := -kernel.shape[3] % plain.alignment(input):
         blocks.append(input.new_zeros((*blocks[0].shape[:4], missing)))
@@ -33,7 +43,7 @@ def map_count(geometry: Geometry) -> int:
 
 
 def _maps(image: Tensor, geometry: Geometry) -> list[Tensor]:
-    """The image, then its product with each later pixel that the kernel can hold with it, row by row.
+    """The image's product with each later pixel that the kernel can hold with it, row by row.
 
     The image and the blocks of maps are [batch, height, width, groups, channels of a group].
     """
@@ -41,7 +51,7 @@ def _maps(image: Tensor, geometry: Geometry) -> list[Tensor]:
     height, width = image.shape[1:3]
     reach = (columns - 1) * across
     padded = F.pad(image, (0, 0, 0, 0, reach, reach, 0, (rows - 1) * down))
-    blocks = [image]
+    blocks = []
     for row in range(rows):
         band = padded.narrow(1, row * down, height)
         blocks += _products(image, band if row else band.narrow(2, reach, width + reach), across)
@@ -71,8 +81,13 @@ def _spread(weight: Tensor, geometry: Geometry) -> Tensor:
     linear = torch.arange(0, taps * maps, maps, device=weight.device)
     quadratic = (places[1] - places[0] + 1).add(pairs[0], alpha=maps)
     kernel = weight.new_zeros(outputs, taps * maps, channels)
-    kernel[:, torch.cat([linear, quadratic])] = weight.mT
+    kernel[:, torch.cat([linear, quadratic])] = weight.transpose(
+        1, 2
+    )  # TorchScript's ONNX exporter has no `mT`
     return kernel.view(outputs, rows, columns, maps * channels)
 
 
 BACKEND = plain.backend("shifted", convolve)
+
+# For callers who did not ask for `shifted` by name, and so must get the other backends' results.
+SUBSTITUTE = plain.backend("shifted", partial(convolve, confine_nans=True))
