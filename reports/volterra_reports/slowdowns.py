@@ -22,8 +22,10 @@ KeyT = TypeVar("KeyT", bound=Hashable)
 _SCATTER_MULTIPLE = 6
 # A busy spell seldom covers this many problems evenly.
 _MANY_PROBLEMS = 4
-# Enough that no single case, with its three passes, can decide.
-_MANY_TIMINGS = 5
+# A timing whose neighbours moved this much has half a vote.
+_DRIFT = 0.08
+# So that no single case, with its three passes, can decide.
+_ENOUGH_VOTES = 3.0
 # A pattern in few timings must be clearer than the threshold alone asks.
 _MARGIN = 1.8
 
@@ -49,6 +51,8 @@ class Pair:
 
 
 Amounts = dict[Pair, float]
+# The changes of the other cases of each timing's problem.
+Neighbours = dict[Pair, list[float]]
 
 
 def find_slowdowns(pairs: Sequence[Pair], threshold: float, ceiling_fell: bool) -> set[Pair]:
@@ -58,11 +62,16 @@ def find_slowdowns(pairs: Sequence[Pair], threshold: float, ceiling_fell: bool) 
     excess = _over(pairs, lambda pair, other: other is not pair)
     over_linear = _over(pairs, lambda _, other: other.contender.is_control)
     backends = {pair: amount for pair, amount in over_linear.items() if not pair.contender.is_control}
+    neighbours = {
+        pair: [other.change for other in contest if other.contender != pair.contender] or [0.0]
+        for contest in _grouped(pairs, lambda pair: pair.problem)
+        for pair in contest
+    }
     suspects = {
         *_in_one_pass(over_linear),
-        *_in_every_pass({pair: excess[pair] for pair in backends}, threshold),
+        *_in_every_pass({pair: excess[pair] for pair in backends}, neighbours, threshold),
         *_in_most_problems(excess, threshold),
-        *_among_steady_neighbours(pairs, threshold),
+        *_in_most_timings(neighbours, threshold),
         *_all_alike(backends, threshold),
         *_all_alike({} if ceiling_fell else {pair: pair.change for pair in pairs}, threshold),
     }
@@ -80,48 +89,57 @@ def _over(pairs: Sequence[Pair], is_witness: Callable[[Pair, Pair], bool]) -> Am
 
 
 def _in_one_pass(amounts: Amounts) -> Iterable[Pair]:
-    """One timing is slower by more than any timing's samples spread in its whole contest."""
+    """One timing is slower by over twice what any timing's samples spread in its whole contest."""
     scatter = _scatter(amounts)
     for contest in _grouped(amounts, lambda pair: pair.problem):
         # A steady neighbour doubles every long call alike, and shows only in the spread of short ones.
         unrest = max(pair.spread for pair in contest)
-        yield from (pair for pair in contest if amounts[pair] > scatter + unrest)
+        yield from (pair for pair in contest if amounts[pair] > scatter + 2 * unrest)
 
 
-def _in_every_pass(amounts: Amounts, threshold: float) -> Iterable[Pair]:
-    """One case is slower in all three passes, by more than most of its contest's samples spread."""
+def _in_every_pass(amounts: Amounts, neighbours: Neighbours, threshold: float) -> Iterable[Pair]:
+    """One case is slower in all three passes, by more than most samples spread, beside still neighbours."""
     scatter = _scatter(amounts)
     for contest in _grouped(amounts, lambda pair: pair.problem):
         least = max(_MARGIN * threshold, scatter, _quantile([pair.spread for pair in contest], 0.75))
         for own in _grouped(contest, lambda pair: pair.contender):
-            if len(own) == len(PASSES) and all(amounts[pair] > least for pair in own):
+            if (
+                len(own) == len(PASSES)
+                and _vote(neighbours[own[0]]) > 0.5
+                and all(amounts[pair] > least for pair in own)
+            ):
                 yield from own
 
 
 def _in_most_problems(amounts: Amounts, threshold: float) -> Iterable[Pair]:
-    """One backend is slower in three timings out of four: of all its passes, or more clearly of one."""
+    """One pass of one backend is clearly slower in three problems out of four."""
     clearly = max(_MARGIN * threshold, _scatter(amounts) / 2)
-    for own in _grouped(amounts, lambda pair: pair.contender):
-        one_pass = [(some, clearly) for some in _grouped(own, lambda pair: pair.pass_name)]
-        for some, least in [(own, threshold), *one_pass]:
-            if _are_many(some) and _quantile([amounts[pair] for pair in some], 0.25) > least:
-                yield from some
+    for own in _grouped(amounts, lambda pair: (pair.contender, pair.pass_name)):
+        if _are_many(own) and _quantile([amounts[pair] for pair in own], 0.25) > clearly:
+            yield from own
 
 
-def _among_steady_neighbours(pairs: Sequence[Pair], threshold: float) -> Iterable[Pair]:
-    """One backend is slower in three out of four of the timings whose neighbours did not move.
+def _in_most_timings(neighbours: Neighbours, threshold: float) -> Iterable[Pair]:
+    """One backend is slower in two timings out of three, each weighed by how still its neighbours kept.
 
     This still works when a busy machine has spoilt most of either run.
     """
-    steady = []
-    for beside in _grouped(pairs, lambda pair: (pair.problem, pair.pass_name)):
-        for pair in beside:
-            moves = [abs(other.change) for other in beside if other is not pair]
-            if moves and statistics.median(moves) <= threshold:
-                steady.append(pair)
-    for own in _grouped(steady, lambda pair: pair.contender):
-        if len(own) >= _MANY_TIMINGS and _quantile([pair.change for pair in own], 0.25) > threshold:
+    for own in _grouped(neighbours, lambda pair: pair.contender):
+        votes_for = votes_against = 0.0
+        for pair in own:
+            moves = neighbours[pair]
+            if pair.change - max(0.0, statistics.median(moves)) > threshold:
+                # Neighbours that sped up mean a disturbed first run, which can only hide a slowdown.
+                votes_for += _vote([max(0.0, move) for move in moves])
+            else:
+                votes_against += _vote(moves)
+        if votes_for > max(_ENOUGH_VOTES, 2 * votes_against):
             yield from own
+
+
+def _vote(moves: Sequence[float]) -> float:
+    """From 1, beside neighbours that kept still, towards 0."""
+    return 1 / (1 + (statistics.fmean(map(abs, moves)) / _DRIFT) ** 2)
 
 
 def _all_alike(amounts: Amounts, threshold: float) -> Iterable[Pair]:

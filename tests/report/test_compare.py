@@ -52,10 +52,10 @@ def test_the_modelled_machine_is_noisy_enough_to_fool_a_comparison_of_medians():
     assert sum(two.timings["step"].median > 1.3 * one.timings["step"].median for one, two in pairs) >= 4
 
 
-def test_unchanged_code_seldom_raises_an_alarm():
-    """At 4 in 100, ten comparisons raise at most one alarm 94 times in 100."""
-    pairs = ((measured(seed), measured(seed + 1)) for seed in range(300, 800, 2))
-    assert sum("slower" in verdicts(*pair).values() for pair in pairs) <= 0.04 * 250
+@pytest.mark.parametrize("first", range(300, 800, 20))
+def test_ten_comparisons_of_unchanged_code_raise_at_most_one_alarm(first):
+    pairs = ((measured(seed), measured(seed + 1)) for seed in range(first, first + 20, 2))
+    assert sum("slower" in verdicts(*pair).values() for pair in pairs) <= 1
 
 
 @pytest.mark.parametrize("backend", ["cpu", "unfold"])
