@@ -61,6 +61,7 @@ class HalvedGradient(torch.autograd.Function):
         (lambda output: output * torch.nan, "wrong", "output is not finite"),
         (raising(torch.OutOfMemoryError("CUDA out of memory.")), "out of memory", "CUDA out of memory"),
         (lambda output: torch.empty(2**60, dtype=torch.uint8), "out of memory", ""),
+        (lambda output: torch.empty(2**40, 2**40), "out of memory", ""),
         (raising(RuntimeError("no /home/ada/a.so\nmore")), "wrong", "raised RuntimeError: no a.so"),
     ],
 )

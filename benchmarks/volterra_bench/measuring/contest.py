@@ -20,6 +20,8 @@ from volterra_reports.records import LINEAR_WITH_BIAS, Case, Contender, Pass, St
 
 # An estimate misses what libraries allocate inside an op, such as a convolution's reordered copies.
 ESTIMATE_MARGIN = 1.5
+# torch raises a plain RuntimeError for these.
+_TOO_LARGE = re.compile("can't allocate memory|size calculation overflowed")
 
 
 class Workload(ABC):
@@ -170,7 +172,7 @@ def explain_failure(error: Exception) -> tuple[Status, str]:
     if isinstance(error, UnsupportedError):
         return "unsupported", without_paths("; ".join(error.reasons))
     message = without_paths(str(error).strip().partition("\n")[0])[:200]
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in message:
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or _TOO_LARGE.search(message):
         return "out of memory", ". ".join(message.split(". ")[:2])
     if isinstance(error, FloatingPointError):
         return "wrong", message

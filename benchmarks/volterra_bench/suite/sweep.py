@@ -52,7 +52,7 @@ class Sweep:
             if contender.compiled and isinstance(job.entry.problem, Problem)
         ]
         if workers := min(self.plan.selection.compile_workers, len(cases)):
-            self._say(f"Compiling {len(cases)} cases in {workers} processes")
+            self._say(f"Compiling first, {workers} at a time")
             for line in precompile(cases, self.plan.device, workers):
                 self._say(line)
 
@@ -98,14 +98,11 @@ class Sweep:
         if not cases:
             return None
         selection, device = self.plan.selection, self.plan.device
+        is_custom = selection.shapes or selection.shapes_file
         return Run(
             name=name,
             started=self._started,
-            grid="full"
-            if selection.full
-            else "custom"
-            if selection.shapes or selection.shapes_file
-            else "default",
+            grid="full" if selection.full else "custom" if is_custom else "default",
             interrupted=len(self._finished) < len(self.plan.jobs),
             hardware=machine.describe_hardware(device),
             versions=machine.describe_versions(device),
