@@ -22,6 +22,7 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch.export import Dim
 
 from volterra import volterra_conv2d
+from volterra.backends import plain
 
 
 @pytest.fixture(autouse=True)
@@ -196,7 +197,8 @@ def test_a_jit_trace_needs_only_torch(target):
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize("dynamo", [True, False], ids=["torch.export", "TorchScript"])
-def test_onnx_runs_to_the_same_values(target, dynamo, tmp_path):
+def test_onnx_runs_to_the_same_values(target, dynamo, tmp_path, monkeypatch):
+    monkeypatch.setattr(plain, "alignment", lambda _: 8)  # as on a GPU, which adds operations
     onnxruntime = pytest.importorskip("onnxruntime")
     pytest.importorskip("onnxscript")
     layer, path = (

@@ -73,9 +73,12 @@ def multiply(matrix: Tensor, columns: Tensor, channels_last: bool = False) -> Te
     if _needs_convolution(columns):
         product = F.conv2d(_as_images(columns), matrix.reshape(groups * m, k, 1, 1), groups=groups)
         return product.reshape(columns.shape[0], groups, m, columns.shape[3])
+    # `mT` would be shorter, but TorchScript's ONNX exporter lacks it.
     if k % plain.alignment(matrix):
-        matrix = matrix.mT.contiguous().mT  # rows of m outputs are more often aligned
-    return (columns.mT @ matrix.mT).mT if channels_last else matrix @ columns
+        matrix = matrix.transpose(1, 2).contiguous().transpose(1, 2)  # rows of m are more often aligned
+    if channels_last:
+        return (columns.transpose(2, 3) @ matrix.transpose(1, 2)).transpose(2, 3)
+    return matrix @ columns
 
 
 def correlate(left: Tensor, right: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from volterra.backends import plain
-from volterra.backends.tracing import recording_graph, transforms_active
+from volterra.backends.tracing import needs_portable_ops, recording_graph, transforms_active
 from volterra.geometry import Geometry
 from volterra.terms import product_taps
 
@@ -28,7 +28,8 @@ def convolve(
     image = input.permute(0, 2, 3, 1).unflatten(3, (groups, -1)).contiguous()
     blocks = [image, *_maps(image.where(image.isfinite(), 0) if confine_nans else image, geometry)]
     kernel = _spread(weight, geometry)
-    if missing := -kernel.shape[3] % plain.alignment(input):
+    # TorchScript's ONNX exporter loses the shape of a padded kernel.
+    if not needs_portable_ops() and (missing := -kernel.shape[3] % plain.alignment(input)):
         blocks.append(input.new_zeros((*blocks[0].shape[:4], missing)))
         kernel = F.pad(kernel, (0, missing))
     maps = torch.cat(blocks, 4).flatten(3)
