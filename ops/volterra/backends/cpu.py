@@ -24,7 +24,6 @@ MAX_TAPS = 4096
 MAX_EXTENT = 2**30
 
 _NATIVE_DTYPES = (torch.float32, torch.float64)
-_CAST_DTYPES = (torch.bfloat16, torch.float16)
 _CAST_ELEMENTS = 2**22
 _FRESHLY_MAPPED_BYTES = 2**25  # from this size glibc never reuses memory
 
@@ -33,8 +32,6 @@ def refusals(input: Tensor, weight: Tensor, geometry: Geometry) -> list[str]:
     if not VECTOR_BITS:
         return [f"its extension did not load ({_load_error}); reinstall with GCC or Clang on the PATH"]
     reasons = []
-    if input.dtype not in _NATIVE_DTYPES + _CAST_DTYPES:
-        reasons.append(f"it runs float64, float32, bfloat16 and float16, but the input is {input.dtype}")
     if geometry.taps > MAX_TAPS:
         reasons.append(f"it runs kernels of up to {MAX_TAPS} taps, but this one has {geometry.taps}")
     (top, left), (_, channels, height, width) = geometry.padding, input.shape
