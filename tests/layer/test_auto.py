@@ -20,7 +20,21 @@ def automatic(device, geometry=SAME_3X3, dtype=torch.float32):
     return choose("auto", input, input.new_empty(4, 3, term_count(geometry.taps)), geometry).name
 
 
+@pytest.fixture
+def auto_takes_cuda(monkeypatch):
+    monkeypatch.setattr(backends, "AUTO_TAKES_CUDA", True)
+
+
+def test_cuda_is_not_taken_before_it_has_run_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(cuda, "BACKEND", cuda.BACKEND._replace(refusals=lambda *_: []))
+    with FakeTensorMode():
+        assert automatic("cuda") == "shifted"
+        monkeypatch.setattr(backends, "AUTO_TAKES_CUDA", True)
+        assert automatic("cuda") == "cuda"
+
+
 @on_fused
+@pytest.mark.usefixtures("auto_takes_cuda")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 def test_the_devices_fused_backend_comes_first(target, dtype):
     assert automatic(target.device, dtype=dtype) == target.backend
@@ -42,6 +56,7 @@ def test_float64_on_a_gpu_works():
     assert_layer_is_right(target.layer(3, 4, 3).double(), target.randn(2, 3, 5, 6, dtype=torch.float64))
 
 
+@pytest.mark.usefixtures("auto_takes_cuda")
 def test_a_faulty_installation_is_reported_once(monkeypatch):
     monkeypatch.setattr(cuda, "installation_fault", lambda: "the driver is too old")
     backends._warn_once.cache_clear()

@@ -15,6 +15,9 @@ BACKENDS: dict[str, Backend] = {
     module.BACKEND.name: module.BACKEND for module in (features, unfold, shifted, cuda, cpu)
 }
 
+# Off until scripts/gpu-check has passed on a GPU: a default must not rest on kernels that none has run.
+AUTO_TAKES_CUDA = False
+
 
 def check_name(name: str) -> str:
     if name != "auto" and not (isinstance(name, str) and name in BACKENDS):
@@ -33,7 +36,7 @@ def choose(name: str, input: Tensor, weight: Tensor, geometry: Geometry) -> Back
 
 
 def _automatic(input: Tensor, weight: Tensor, geometry: Geometry) -> Backend:
-    if input.is_cuda:
+    if input.is_cuda and AUTO_TAKES_CUDA:
         if not cuda.BACKEND.refusals(input, weight, geometry):
             return cuda.BACKEND
         _warn_of_faulty_installation()
