@@ -47,10 +47,10 @@ def forward(input: Tensor, weight: Tensor, bias: Tensor | None, output: Tensor, 
         tensors = native.describe_forward(input, weight, bias, output)
         _launch("forward", native.describe_problem(input, weight, geometry), tensors)
         return
-    weight, bias = weight.float(), None if bias is None else bias.float()
+    weight, bias = _float_copy(weight), None if bias is None else bias.float()
     for images in _batch_chunks(input, output):
-        result = torch.empty_like(output[images], dtype=torch.float32)
-        forward(input[images].float(), weight, bias, result, geometry)
+        result = _float_like(output[images])
+        forward(_float_copy(input[images]), weight, bias, result, geometry)
         output[images] = result
 
 
@@ -71,13 +71,13 @@ def backward(
             gradient.zero_()
         _add_gradients(grad_output, input, weight, grad_input, grad_weight, grad_bias, geometry)
         return
-    weight, weight_sum, bias_sum = weight.float(), _float_zeros(grad_weight), _float_zeros(grad_bias)
+    weight, weight_sum, bias_sum = _float_copy(weight), _float_zeros(grad_weight), _float_zeros(grad_bias)
     for images in _batch_chunks(input, grad_output):
         input_part = None if grad_input is None else grad_input[images]
         input_sum = _float_zeros(input_part)
         _add_gradients(
-            grad_output[images].float(),
-            input[images].float(),
+            _float_copy(grad_output[images]),
+            _float_copy(input[images]),
             weight,
             input_sum,
             weight_sum,
@@ -124,8 +124,18 @@ def _batch_chunks(input: Tensor, output: Tensor) -> Iterator[slice]:
     return (slice(first, first + images) for first in range(0, batch, images))
 
 
+def _float_like(tensor: Tensor) -> Tensor:
+    result = torch.empty_like(tensor, dtype=torch.float32)
+    _prefer_huge_pages(result)
+    return result
+
+
+def _float_copy(tensor: Tensor) -> Tensor:
+    return _float_like(tensor).copy_(tensor)
+
+
 def _float_zeros(like: Tensor | None) -> Tensor | None:
-    return None if like is None else torch.zeros_like(like, dtype=torch.float32)
+    return None if like is None else _float_like(like).zero_()
 
 
 def _round_into(gradient: Tensor | None, total: Tensor | None) -> None:
