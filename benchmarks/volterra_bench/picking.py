@@ -16,6 +16,7 @@ from volterra import VolterraConv2d
 from volterra.arguments import read_geometry
 from volterra.backends import BACKENDS
 from volterra.memory_format import is_channels_last
+from volterra.models import volterra_layers
 from volterra_bench.measuring.contest import run_contest
 from volterra_bench.measuring.layers import LayerWorkload
 from volterra_bench.measuring.precision import current_precision
@@ -65,7 +66,7 @@ def pick(model: nn.Module, example_input: Any, *, training: bool = True, rounds:
             seconds = case.timings[pass_name].median if case.timings else None
             verdict = case is ranking.winner, case in ranking.tied
             rows.append((name, problems, case.contender.backend, case.status, seconds, *verdict, case.reason))
-    for name, layer in _layers(model).items():
+    for name, layer in volterra_layers(model).items():
         layer.backend = winners.get(name, layer.backend)
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
@@ -78,13 +79,9 @@ def _total(cases: Sequence[Case], pass_name: Pass) -> Case:
     return replace(cases[0], timings={pass_name: Timing(tuple(map(sum, rounds)))})
 
 
-def _layers(model: nn.Module) -> dict[str, VolterraConv2d]:
-    return {name: layer for name, layer in model.named_modules() if isinstance(layer, VolterraConv2d)}
-
-
 def _trace_uses(model: nn.Module, example_input: Any) -> dict[str, list[Use]]:
     """Runs the model once, and notes what each layer is given."""
-    layers = _layers(model)
+    layers = volterra_layers(model)
     uses: dict[str, list[Use]] = {}
 
     def note(name: str, layer: VolterraConv2d, args: Any, kwargs: Any, output: Tensor) -> None:

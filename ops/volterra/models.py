@@ -44,7 +44,10 @@ def convert(
 def set_backend(model: Model, backend: str) -> Model:
     """Sets the backend of every Volterra layer in the model, and returns the model."""
     check_name(backend)
-    for module in model.modules():
-        if isinstance(module, VolterraConv2d):
-            module.backend = backend
+    for layer in volterra_layers(model).values():
+        layer.backend = backend
     return model
+
+
+def volterra_layers(model: nn.Module) -> dict[str, VolterraConv2d]:
+    return {name: layer for name, layer in model.named_modules() if isinstance(layer, VolterraConv2d)}

@@ -3,7 +3,8 @@ import torch
 import torch.nn.functional as F
 from torch.utils.flop_counter import FlopCounterMode
 
-from volterra_bench.training.model import survey, volterra_layers
+from volterra.models import volterra_layers
+from volterra_bench.training.model import survey
 from volterra_bench.training.schedule import rate_and_decay
 from volterra_bench.wrn import Block, Kernel, WideResNet, make_optimizer
 from volterra_reports.records.training import Recipe

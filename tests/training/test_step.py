@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from tests.training.helpers import records, train
 
+from volterra.models import volterra_layers
 from volterra_bench.training.data import Batches, synthetic_dataset
-from volterra_bench.training.model import volterra_layers
 from volterra_bench.training.step import TrainingStep
 from volterra_bench.wrn import WideResNet, make_optimizer
 

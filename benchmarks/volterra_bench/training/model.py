@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from volterra import VolterraConv2d
 from volterra.backends import choose
 from volterra.geometry import Geometry
+from volterra.models import volterra_layers
 from volterra_bench.filters import Layer
 from volterra_bench.wrn import Kernel, WideResNet
 from volterra_reports.records.training import Settings
@@ -26,10 +27,6 @@ def build_model(settings: Settings) -> WideResNet:
         block_kernel=Kernel(*recipe.block_kernel),
         dropout=recipe.dropout,
     )
-
-
-def volterra_layers(model: nn.Module) -> dict[str, VolterraConv2d]:
-    return {name: layer for name, layer in model.named_modules() if isinstance(layer, VolterraConv2d)}
 
 
 def inspected_layers(model: WideResNet) -> dict[str, Layer]:

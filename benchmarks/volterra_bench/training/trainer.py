@@ -13,12 +13,13 @@ from torch import Tensor
 from torch.nn.utils import get_total_norm
 
 import volterra_bench
+from volterra.models import volterra_layers
 from volterra_bench.filters import pack_layers, summarise
 from volterra_bench.machine import current_commit, describe_hardware, describe_versions
 from volterra_bench.training.data import Batches
 from volterra_bench.training.display import Display
 from volterra_bench.training.folder import RunFolder
-from volterra_bench.training.model import build_model, inspected_layers, survey, volterra_layers
+from volterra_bench.training.model import build_model, inspected_layers, survey
 from volterra_bench.training.pacing import Pacing
 from volterra_bench.training.schedule import rate_and_decay
 from volterra_bench.training.step import TrainingStep
