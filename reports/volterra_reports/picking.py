@@ -155,7 +155,7 @@ def verdict(answer: Answer) -> str:
 def _record(answer: Answer) -> str:
     """How the leading problem's winner did on all the problems."""
     outcomes = [outcome for _, outcome in answer.picks]
-    if len(outcomes) == 1:
+    if len(outcomes) == 1 or all(outcome.rival is None for outcome in outcomes):
         return ""
     winner = outcomes[0].winner.contender
     leads = [each.speedup for each in outcomes if each.winner.contender == winner and not each.is_tie]
