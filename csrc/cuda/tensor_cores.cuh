@@ -1,4 +1,4 @@
-// The two instruction paths. They differ in how a stage is copied and multiplied, and in nothing else.
+// How each of the two instruction paths multiplies. They differ in this, and in how ring.cuh copies.
 //
 // A warp multiplies 32 rows, built in registers, by a *stage* of 32 × kWidth numbers in shared memory. A
 // stage is 8×8 matrices, [kWidth / 8][part][4]. With kTransposed, a matrix's rows run along the sum.
@@ -55,15 +55,6 @@ constexpr int kOctetBytes = F::kParts * 4 * kMatrixBytes;
 // sm_80 and later.
 struct MmaSync {
   static constexpr bool kCompiled = true;
-  static constexpr int kCopyWarps = kWarps, kCopyArrivals = kThreads;
-
-  DEVICE static void publish_barriers() {}
-
-  DEVICE static void copy(uint32_t target, const char* source, int bytes, uint32_t barrier) {
-#pragma unroll 1
-    for (int i = threadIdx.x * 16; i < bytes; i += kThreads * 16) copy_16_bytes(target + i, source + i);
-    arrive_after_copies(barrier);
-  }
 
   template <int kWidth>
   DEVICE static void wait(Accumulator<kWidth>&) {}
@@ -89,14 +80,6 @@ struct MmaSync {
 // sm_90a. Multiplies run on while the warps go ahead, until `wait`.
 struct Wgmma {
   static constexpr bool kCompiled = kTargetHasWgmma;
-  static constexpr int kCopyWarps = 1, kCopyArrivals = 1;
-
-  DEVICE static void publish_barriers() { fence_async_proxy(); }
-
-  DEVICE static void copy(uint32_t target, const char* source, int bytes, uint32_t barrier) {
-    if (threadIdx.x == 0) copy_bulk(target, source, bytes, barrier);
-    __syncwarp();
-  }
 
   template <int kWidth>
   DEVICE static void wait(Accumulator<kWidth>& sums) {

@@ -45,7 +45,7 @@ DEVICE uint32_t multiply_pairs(uint32_t a, uint32_t b) {
   return reinterpret_cast<uint32_t&>(product);
 }
 
-// ---- Shared memory, and barriers that count arrivals and bytes. Addresses are in the shared window.
+// ---- Shared memory. Addresses are in the shared window.
 
 DEVICE char* shared_memory() {
   extern __shared__ __align__(128) char memory[];
@@ -54,36 +54,18 @@ DEVICE char* shared_memory() {
 
 DEVICE uint32_t shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
-DEVICE void barrier_init(uint32_t barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
-}
-
-DEVICE void barrier_arrive(uint32_t barrier) {
-  asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier) : "memory");
-}
-
-#if __CUDA_ARCH__ >= 900
-#define VOLTERRA_POLL "mbarrier.try_wait"
-#else
-#define VOLTERRA_POLL "mbarrier.test_wait"
-#endif
-
-// Returns once the barrier's phase of this parity is complete.
-DEVICE void barrier_wait(uint32_t barrier, int parity) {
-  asm volatile("{ .reg .pred done; poll: " VOLTERRA_POLL
-               ".parity.shared.b64 done, [%0], %1; @!done bra poll; }" ::"r"(barrier),
-               "r"(parity)
-               : "memory");
-}
-
 // ---- sm_80 and later
 
 DEVICE void copy_16_bytes(uint32_t target, const void* source) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(source) : "memory");
 }
 
-DEVICE void arrive_after_copies(uint32_t barrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits for all of this thread's groups of copies but the last kPending.
+template <int kPending>
+DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 // Lanes 8m to 8m + 7 name the rows of matrix m.
@@ -123,6 +105,23 @@ constexpr bool kTargetHasWgmma = false;
 #else
 constexpr bool kTargetHasWgmma = true;
 #endif
+
+DEVICE void barrier_init(uint32_t barrier, int arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+DEVICE void barrier_arrive(uint32_t barrier) {
+  asm volatile("{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }" ::"r"(barrier) : "memory");
+}
+
+// Returns once the barrier's phase of this parity is complete.
+DEVICE void barrier_wait(uint32_t barrier, int parity) {
+  asm volatile(
+      "{ .reg .pred done; poll: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; @!done bra poll; }" ::"r"(
+          barrier),
+      "r"(parity)
+      : "memory");
+}
 
 // Makes initialised barriers visible to the copy engine.
 DEVICE void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }

@@ -8,8 +8,10 @@
 #include <array>
 #include <cmath>
 #include <cstring>
+#include <deque>
 #include <map>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 Index threadIdx, blockIdx, gridDim;
@@ -40,6 +42,7 @@ struct Fibre {
   bool started = false, done = true;
   std::vector<char> stack;
   std::vector<Copy> copies;
+  std::deque<std::vector<Copy>> copy_groups;
   std::vector<Multiply> multiplies;
 };
 
@@ -76,11 +79,17 @@ void meet(Meeting& meeting, int size) {
   while (meeting.round == round) yield();
 }
 
+void complete(std::vector<Copy>& copies) {
+  for (const Copy& copy : copies) std::memcpy(memory + copy.target, copy.source, copy.bytes);
+  copies.clear();
+}
+
 // A fibre is made once, and serves every block after that.
 void serve() {
   for (;;) {
     (*block_kernel)();
     require(fibres[threadIdx.x].multiplies.empty(), "a thread ended with a wgmma in flight");
+    fibres[threadIdx.x].copy_groups.clear();
     fibres[threadIdx.x].done = true;
     ++progress;
     yield();
@@ -177,14 +186,23 @@ void barrier_arrive(uint32_t address) {
 void barrier_wait(uint32_t address, int parity) {
   Barrier& barrier = barriers[address];
   while (barrier.phase % 2 == parity) yield();
-  for (const Copy& copy : barrier.copies) std::memcpy(memory + copy.target, copy.source, copy.bytes);
-  barrier.copies.clear();
+  complete(barrier.copies);
 }
 
 void copy_async(uint32_t target, const void* source, int bytes) {
   require(bytes > 0 && (bytes | reinterpret_cast<uintptr_t>(source)) % 16 == 0, "misaligned copy");
   std::memset(shared(target, bytes, 16), 0xff, bytes);
   fibres[threadIdx.x].copies.push_back({target, source, bytes});
+}
+
+void commit_copies() {
+  Fibre& fibre = fibres[threadIdx.x];
+  fibre.copy_groups.push_back(std::exchange(fibre.copies, {}));
+}
+
+void wait_for_copies(size_t pending) {
+  auto& groups = fibres[threadIdx.x].copy_groups;
+  for (; groups.size() > pending; groups.pop_front()) complete(groups.front());
 }
 
 void arrive_after_copies(uint32_t barrier) {

@@ -27,6 +27,8 @@ void barrier_init(uint32_t barrier, int arrivals);
 void barrier_arrive(uint32_t barrier);
 void barrier_wait(uint32_t barrier, int parity);
 void copy_async(uint32_t target, const void* source, int bytes);
+void commit_copies();
+void wait_for_copies(size_t pending);
 void arrive_after_copies(uint32_t barrier);
 
 // One lane's part of a wgmma, which reads shared memory only when the lane waits for it.

@@ -62,10 +62,15 @@ uint32_t multiply_pairs(uint32_t a, uint32_t b) {
 inline char* shared_memory() { return standin::shared(0, 0, 1); }
 inline uint32_t shared_address(const char* pointer) { return pointer - shared_memory(); }
 
-using standin::arrive_after_copies;
 using standin::barrier_arrive;
 using standin::barrier_init;
 using standin::barrier_wait;
+using standin::commit_copies;
+
+template <int kPending>
+void wait_for_copies() {
+  standin::wait_for_copies(kPending);
+}
 
 inline void copy_16_bytes(uint32_t target, const void* source) { standin::copy_async(target, source, 16); }
 
