@@ -76,15 +76,15 @@ def _spread(weight: Tensor, geometry: Geometry) -> Tensor:
     (rows, columns), taps = geometry.kernel_size, geometry.taps
     outputs, channels, _ = weight.shape
     maps = map_count(geometry)
-    pairs = product_taps(taps, weight.device)
+    # TorchScript's ONNX exporter cannot fold a GPU's constants with its own, and has no `mT`.
+    device = torch.device("cpu") if torch._C._is_tracing() else weight.device
+    pairs = product_taps(taps, device)
     # In rows as long as those of the displacements, subtracting two taps numbers the displacement.
     places = pairs.add(pairs // columns, alpha=columns - 1)
-    linear = torch.arange(0, taps * maps, maps, device=weight.device)
+    linear = torch.arange(0, taps * maps, maps, device=device)
     quadratic = (places[1] - places[0] + 1).add(pairs[0], alpha=maps)
     kernel = weight.new_zeros(outputs, taps * maps, channels)
-    kernel[:, torch.cat([linear, quadratic])] = weight.transpose(
-        1, 2
-    )  # TorchScript's ONNX exporter has no `mT`
+    kernel[:, torch.cat([linear, quadratic])] = weight.transpose(1, 2)
     return kernel.view(outputs, rows, columns, maps * channels)
 
 
