@@ -25,7 +25,7 @@ def auto_takes_cuda(monkeypatch):
     monkeypatch.setattr(backends, "AUTO_TAKES_CUDA", True)
 
 
-def test_cuda_is_not_taken_before_it_has_run_on_a_gpu(monkeypatch):
+def test_cuda_is_not_taken_before_the_gpu_check_has_passed(monkeypatch):
     monkeypatch.setattr(cuda, "BACKEND", cuda.BACKEND._replace(refusals=lambda *_: []))
     with FakeTensorMode():
         assert automatic("cuda") == "shifted"

@@ -15,7 +15,7 @@ BACKENDS: dict[str, Backend] = {
     module.BACKEND.name: module.BACKEND for module in (features, unfold, shifted, cuda, cpu)
 }
 
-# Off until scripts/gpu-check has passed on a GPU: a default must not rest on kernels that none has run.
+# Off until scripts/gpu-check has passed on a GPU: a default must not rest on unchecked kernels.
 AUTO_TAKES_CUDA = False
 
 

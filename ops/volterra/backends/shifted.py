@@ -77,7 +77,8 @@ def _spread(weight: Tensor, geometry: Geometry) -> Tensor:
     outputs, channels, _ = weight.shape
     maps = map_count(geometry)
     # TorchScript's ONNX exporter cannot fold a GPU's constants with its own, and has no `mT`.
-    device = torch.device("cpu") if torch.jit.is_tracing() else weight.device
+    tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+    device = torch.device("cpu") if tracing else weight.device
     pairs = product_taps(taps, device)
     # In rows as long as those of the displacements, subtracting two taps numbers the displacement.
     places = pairs.add(pairs // columns, alpha=columns - 1)
