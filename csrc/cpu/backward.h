@@ -1,65 +1,90 @@
 // All gradients in one sweep, so that each tile of the input and of grad_output is read once.
 #pragma once
 
-#include "grad_input.h"
-#include "grad_weight.h"
+#include "few_outputs.h"
+#include "many_outputs.h"
+#include "taps.h"
 
 namespace volterra::cpu::VOLTERRA_VARIANT {
 
+template <class Method>
 class BackwardTask {
  public:
   BackwardTask(const Problem& problem, const BackwardTensors& tensors, Arena& arena)
-      : blocking_(problem),
+      : planes_(problem.y, problem.x),
+        blocking_(problem, planes_, Method::kTapRows),
         wants_input_(tensors.grad_input.data),
-        wants_weight_(tensors.grad_weight),
+        grad_weight_(static_cast<Real*>(tensors.grad_weight)),
         grad_bias_(static_cast<Real*>(tensors.grad_bias)),
-        terms_(problem, tensors.input, blocking_.inputs, arena),
-        grad_input_(problem, tensors, terms_, arena),
-        grad_weight_(problem, tensors, terms_, arena),
-        grad_output_(Window::over_output(tensors.grad_output, problem, arena)),
-        rows_(take_rows(arena, blocking_.outputs)) {}
+        taps_(tensors.input, problem.dtype, planes_, blocking_, arena),
+        grad_taps_(tensors.grad_input, problem.dtype, planes_, blocking_, arena),
+        grad_output_(tensors.grad_output, problem.dtype, Planes::of_output(problem), arena),
+        rows_(take_rows(arena, blocking_.outputs)),
+        method_(problem, {tensors.weight, problem.dtype}, blocking_, taps_, arena) {}
 
   void run(Range pixels, Range inputs) {
-    terms_.prepare();
+    taps_.prepare();
+    grad_taps_.prepare();
+    method_.prepare();
     for_each_block(pixels, kTilePixels, [&](Range tile) {
-      terms_.move_to(tile);
+      taps_.move_to(tile);
       grad_output_.move_to(tile);
-      if (wants_input_) grad_input_.move_to(tile);
+      if (wants_input_) grad_taps_.move_to(tile);
       blocking_.for_each_output_block(blocking_.outputs_of(inputs),
-                                      [&](Range outputs) { compute(inputs, outputs, vectors_in(tile)); });
+                                      [&](Range outputs) { compute(inputs, outputs, tile); });
     });
   }
 
  private:
-  void compute(Range own_inputs, Range outputs, int vectors) {
+  void compute(Range own_inputs, Range outputs, Range tile) {
+    const int vectors = vectors_in(tile);
     const auto row = [&](int64_t output) { return rows_ + (output - outputs.begin) * kPitch; };
     grad_output_.read(outputs, rows_);
-    if (grad_bias_) {
-      // Of the tasks that share a group, the one with its first input channel sums the bias.
-      const int64_t first = std::max(outputs.begin, blocking_.outputs_of({0, own_inputs.begin}).end);
-      correlate(row(first), outputs.end - first, terms_.ones(), 1, vectors, grad_bias_ + first, 1);
+    // Of the tasks that share a group, the one with its first input channel sums the bias.
+    const int64_t first = std::max(outputs.begin, blocking_.outputs_of({0, own_inputs.begin}).end);
+    for (int64_t output = first; grad_bias_ && output < outputs.end; ++output) {
+      grad_bias_[output] += sum_row(row(output), vectors);
     }
-    if (!wants_input_ && !wants_weight_) return;
-    for_each_block(overlap(own_inputs, blocking_.inputs_of(outputs)), blocking_.inputs, [&](Range inputs) {
-      terms_.read(inputs);
-      if (wants_input_) grad_input_.clear(inputs, vectors);
-      blocking_.for_each_group(inputs, outputs, [&](const Filters& filters) {
-        if (wants_weight_) grad_weight_.add_filters(filters, row(filters.outputs.begin), vectors);
-        if (wants_input_) grad_input_.add_filters(filters, row(filters.outputs.begin), vectors);
+    if (!wants_input_ && !grad_weight_) return;
+
+    int64_t output_in_use = -1;
+    const auto add_filters = [&](const Filters& filters) {
+      if (std::exchange(output_in_use, filters.outputs.begin) != filters.outputs.begin) {
+        method_.use_grad_output(row(filters.outputs.begin), filters.outputs.size(), vectors);
+      }
+      if (grad_weight_) method_.add_grad_weight(filters, tile.size(), grad_weight_ + filters.weight);
+      if (wants_input_) method_.set_grad_taps(filters, vectors, grad_taps_);
+    };
+    const Range all_inputs = overlap(own_inputs, blocking_.inputs_of(outputs));
+    for_each_block(all_inputs, blocking_.stage_inputs, [&](Range stage) {
+      taps_.read(stage);
+      for_each_block(stage, blocking_.inputs, [&](Range inputs) {
+        taps_.expand(stage, inputs);
+        blocking_.for_each_group(inputs, outputs, add_filters);
+        if (wants_input_) grad_taps_.add_back(stage, inputs);
       });
-      if (wants_input_) grad_input_.write(inputs);
+      if (wants_input_) grad_taps_.add_to_images(stage);
     });
   }
 
+  const Planes planes_;
   const Blocking blocking_;
-  const bool wants_input_, wants_weight_;
-  Real* const grad_bias_;
-  Terms terms_;
-  GradInput grad_input_;
-  GradWeight grad_weight_;
+  const bool wants_input_;
+  Real *const grad_weight_, *const grad_bias_;
+  Taps taps_, grad_taps_;
   Window grad_output_;
   Real* const rows_;
+  Method method_;
 };
+
+template <class Use>
+void with_backward_task(const Problem& problem, const BackwardTensors& tensors, Arena& arena,
+                        const Use& use) {
+  if constexpr (kPack == 1) {
+    if (has_few_outputs(problem)) return use(BackwardTask<FewOutputs>(problem, tensors, arena));
+  }
+  use(BackwardTask<ManyOutputs>(problem, tensors, arena));
+}
 
 // Private copies of one parameter's gradient, one for each part of the pixels.
 class PartialSums {
@@ -100,7 +125,7 @@ struct BackwardWorkspace {
                gradient_copies(problem, threads), arena),
         bias(tensors.grad_bias, problem.out_channels, gradient_copies(problem, threads), arena) {
     Arena one_task;
-    BackwardTask(problem, tensors, one_task);
+    with_backward_task(problem, tensors, one_task, [](auto&&) {});
     task_bytes = one_task.bytes();
     tasks = arena.take<char>(threads * task_bytes);
   }
@@ -123,7 +148,8 @@ inline void backward(const Problem& problem, const BackwardTensors& tensors, cha
   const auto each_task = [&](const auto& work) { run_tasks(plan.tasks(), threads, work); };
   const auto sweep = [&](int task, int64_t phase, const BackwardTensors& into) {
     Arena arena(space.tasks + task * space.task_bytes);
-    BackwardTask(problem, into, arena).run(plan.pixels(task, phase), plan.channels(task));
+    with_backward_task(problem, into, arena,
+                       [&](auto&& work) { work.run(plan.pixels(task, phase), plan.channels(task)); });
   };
   if (plan.phases == 1) return each_task([&](int task) { sweep(task, 0, tensors); });
 

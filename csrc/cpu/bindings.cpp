@@ -20,6 +20,7 @@ namespace {
 struct Width {
   int bits;
   const Kernels *float32, *float64;
+  const Kernels* bfloat16_products = nullptr;
 };
 
 // Those that this processor runs, widest first.
@@ -27,8 +28,13 @@ const std::vector<Width>& widths() {
   static const std::vector<Width> found = [] {
     std::vector<Width> widths;
 #ifdef VOLTERRA_X86
-    if (__builtin_cpu_supports("avx512f"))
-      widths.push_back({512, &float_512::kKernels, &double_512::kKernels});
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+      // Only on AMD's processors have these products been measured to beat float32.
+      const bool pairs = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
+      widths.push_back(
+          {512, &float_512::kKernels, &double_512::kKernels, pairs ? &bfloat16_512::kKernels : nullptr});
+    }
+    // Every processor with these has F16C too, which older compilers cannot ask about.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
       widths.push_back({256, &float_256::kKernels, &double_256::kKernels});
     }
@@ -41,10 +47,13 @@ const std::vector<Width>& widths() {
 
 const Kernels& kernels_for(const Problem& problem, int bits) {
   for (const Width& width : widths()) {
-    if (width.bits == bits && problem.dtype == Dtype::float32) return *width.float32;
-    if (width.bits == bits && problem.dtype == Dtype::float64) return *width.float64;
+    if (width.bits != bits) continue;
+    if (problem.dtype == Dtype::bfloat16 && width.bfloat16_products && !has_few_outputs(problem)) {
+      return *width.bfloat16_products;
+    }
+    return problem.dtype == Dtype::float64 ? *width.float64 : *width.float32;
   }
-  throw std::invalid_argument("no " + std::to_string(bits) + "-bit kernels run this dtype on this processor");
+  throw std::invalid_argument("this processor does not run the " + std::to_string(bits) + "-bit kernels");
 }
 
 // Only a hint: where the system declines, the memory is the same in small pages.

@@ -1,27 +1,29 @@
-// output = bias + weight × terms. A panel of terms is built in the level 1 cache and used up at once.
+// The output, a tile and a block of channels at a time.
 #pragma once
 
-#include "multiply.h"
-#include "terms.h"
+#include "few_outputs.h"
+#include "many_outputs.h"
+#include "taps.h"
 
 namespace volterra::cpu::VOLTERRA_VARIANT {
 
+template <class Method>
 class ForwardTask {
  public:
   ForwardTask(const Problem& problem, const ForwardTensors& tensors, Arena& arena)
-      : blocking_(problem),
-        filter_size_(filter_size(problem)),
-        weight_(static_cast<const Real*>(tensors.weight)),
-        bias_(static_cast<const Real*>(tensors.bias)),
-        terms_(problem, tensors.input, blocking_.inputs, arena),
-        output_(Window::over_output(tensors.output, problem, arena)),
+      : planes_(problem.y, problem.x),
+        blocking_(problem, planes_, Method::kTapRows),
+        bias_{tensors.bias, problem.dtype},
+        taps_(tensors.input, problem.dtype, planes_, blocking_, arena),
+        output_(tensors.output, problem.dtype, Planes::of_output(problem), arena),
         sums_(take_rows(arena, blocking_.outputs)),
-        panel_(arena.take<Real>(kPanelTerms * kPanelPixels)) {}
+        method_(problem, {tensors.weight, problem.dtype}, blocking_, taps_, arena) {}
 
   void run(Range pixels, Range outputs) {
-    terms_.prepare();
+    taps_.prepare();
+    method_.prepare();
     for_each_block(pixels, kTilePixels, [&](Range tile) {
-      terms_.move_to(tile);
+      taps_.move_to(tile);
       output_.move_to(tile);
       blocking_.for_each_output_block(outputs, [&](Range block) { compute(block, vectors_in(tile)); });
     });
@@ -29,42 +31,42 @@ class ForwardTask {
 
  private:
   void compute(Range outputs, int vectors) {
-    const auto row = [&](int64_t output) { return sums_ + (output - outputs.begin) * kPitch; };
-    for (int64_t output = outputs.begin; output < outputs.end; ++output) {
-      fill_row(row(output), vectors, bias_ ? bias_[output] : 0);
-    }
-    for_each_block(blocking_.inputs_of(outputs), blocking_.inputs, [&](Range inputs) {
-      terms_.read(inputs);
-      blocking_.for_each_group(inputs, outputs, [&](const Filters& filters) {
-        add_filters(filters, vectors, row(filters.outputs.begin));
+    Real bias[kMostOutputRows] = {};
+    if (bias_.data) bias_.read(outputs.begin, outputs.size(), bias);
+    const auto add_filters = [&](const Filters& filters) {
+      const int64_t row = filters.outputs.begin - outputs.begin;
+      method_.add_output(filters, vectors, filters.open_group ? bias + row : nullptr, sums_ + row * kPitch);
+    };
+    for_each_block(blocking_.inputs_of(outputs), blocking_.stage_inputs, [&](Range stage) {
+      taps_.read(stage);
+      for_each_block(stage, blocking_.inputs, [&](Range inputs) {
+        taps_.expand(stage, inputs);
+        blocking_.for_each_group(inputs, outputs, add_filters);
       });
     });
-    output_.write<Write::assign>(outputs, sums_);
+    output_.write(outputs, sums_);
   }
 
-  void add_filters(const Filters& filters, int vectors, Real* sums) {
-    const Range all = terms_.of(filters.inputs);
-    for_each_block(all, kPanelTerms, [&](Range terms) {
-      const Matrix weights{weight_ + filters.weight + (terms.begin - all.begin), filters.outputs.size(),
-                           terms.size(), filter_size_, 1};
-      for_each_panel(vectors, [&](int pixel, auto width) {
-        terms_.build<width>(terms, pixel, panel_, kPanelPixels);
-        multiply<width, kPanelPixels, kPitch, Write::add>(weights, panel_, sums + pixel);
-      });
-    });
-  }
-
+  const Planes planes_;
   const Blocking blocking_;
-  const int64_t filter_size_;
-  const Real *const weight_, *const bias_;
-  Terms terms_;
+  const Parameter bias_;
+  Taps taps_;
   Window output_;
-  Real *const sums_, *const panel_;
+  Real* const sums_;
+  Method method_;
 };
+
+template <class Use>
+void with_forward_task(const Problem& problem, const ForwardTensors& tensors, Arena& arena, const Use& use) {
+  if constexpr (kPack == 1) {
+    if (has_few_outputs(problem)) return use(ForwardTask<FewOutputs>(problem, tensors, arena));
+  }
+  use(ForwardTask<ManyOutputs>(problem, tensors, arena));
+}
 
 inline int64_t forward_workspace_bytes(const Problem& problem, int threads) {
   Arena arena;
-  ForwardTask(problem, {}, arena);
+  with_forward_task(problem, {}, arena, [](auto&&) {});
   return threads * arena.bytes();
 }
 
@@ -73,7 +75,8 @@ inline void forward(const Problem& problem, const ForwardTensors& tensors, char*
   const int64_t task_bytes = forward_workspace_bytes(problem, 1);
   run_tasks(plan.tasks(), threads, [&](int task) {
     Arena arena(workspace + task * task_bytes);
-    ForwardTask(problem, tensors, arena).run(plan.pixels(task, 0), plan.channels(task));
+    with_forward_task(problem, tensors, arena,
+                      [&](auto&& work) { work.run(plan.pixels(task, 0), plan.channels(task)); });
   });
 }
 

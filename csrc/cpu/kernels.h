@@ -15,13 +15,14 @@ struct Pass {
 
 struct Kernels {
   Pass<ForwardTensors> forward;
-  Pass<BackwardTensors> backward;  // adds to the gradients
+  Pass<BackwardTensors> backward;  // adds to the gradients, which are float32 for 16-bit problems
 };
 
 // clang-format off
 namespace float_128 { extern const Kernels kKernels; }
 namespace float_256 { extern const Kernels kKernels; }
 namespace float_512 { extern const Kernels kKernels; }
+namespace bfloat16_512 { extern const Kernels kKernels; }
 namespace double_128 { extern const Kernels kKernels; }
 namespace double_256 { extern const Kernels kKernels; }
 namespace double_512 { extern const Kernels kKernels; }

@@ -12,8 +12,9 @@ constexpr int64_t kPixelUnit = 64;
 // The weight gradient is summed in two levels, at most this many pixels at a time, to bound its rounding.
 constexpr int64_t kPhasePixels = 1 << 17;
 
-// The weights that a thread's private sum may hold: about one level 2 cache.
-constexpr int64_t kPrivateWeights = 1 << 18;
+// A thread's private sum may hold about one level 2 cache of weights, or those of a few input channels: so
+// few would divide unevenly among threads.
+constexpr int64_t kPrivateWeights = 1 << 18, kPrivateChannels = 4;
 
 // Rough cycle counts. They only have to rank the grids.
 constexpr double kWakeThreads = 10000;
@@ -47,10 +48,13 @@ Plan cheapest_plan(const Problem& problem, int channels, const Costs& costs, int
   return best;
 }
 
-// Output pixels further apart than this share no input.
+// Output pixels further apart than this touch no input in common. A tile touches as much of each phase of the
+// stride as of the longest.
 int64_t reach(const Problem& problem) {
-  const Axis &y = problem.y, &x = problem.x;
-  return int64_t{(y.span() - 1) / y.stride} * x.output() + (x.span() - 1) / x.stride;
+  const auto outputs = [](const Axis& axis) {
+    return int64_t{axis.dilation} * (round_up(axis.kernel, stride_phases(axis)) - 1) / axis.stride;
+  };
+  return outputs(problem.y) * problem.x.output() + outputs(problem.x);
 }
 
 }  // namespace
@@ -86,7 +90,7 @@ Plan plan_backward(const Problem& problem, int threads) {
 // A layer too large for even one copy has enough input channels to keep every thread busy.
 int gradient_copies(const Problem& problem, int threads) {
   const int64_t weights = filter_size(problem) * problem.out_channels;
-  const int64_t allowance = std::max(kPrivateWeights, weights / problem.in_channels);
+  const int64_t allowance = std::max(kPrivateWeights, kPrivateChannels * weights / problem.in_channels);
   return static_cast<int>(std::min<int64_t>(threads, threads * allowance / weights));
 }
 

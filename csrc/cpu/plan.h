@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <functional>
+#include <numeric>
 
 #include "../problem.h"
 
@@ -31,6 +32,16 @@ inline int64_t pixel_count(const Problem& problem) {
 // The weights of one output channel.
 inline int64_t filter_size(const Problem& problem) {
   return int64_t{problem.group_inputs()} * problem.terms();
+}
+
+// Taps this many apart on an axis see the same pixels, shifted by whole strides.
+inline int stride_phases(const Axis& axis) {
+  return std::min(axis.kernel, axis.stride / std::gcd(axis.stride, axis.dilation));
+}
+
+// Whether groups have so few outputs that building their terms would cost more than using them.
+inline bool has_few_outputs(const Problem& problem) {
+  return problem.group_outputs() <= std::min(4, problem.taps());
 }
 
 // A grid of tasks, at most one for each thread. The forward pass divides output channels and the backward

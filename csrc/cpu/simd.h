@@ -1,4 +1,4 @@
-// A vector of the chosen type and width. All that differs between instruction sets is in this file.
+// A vector of the chosen type and width. Only this file, storage.h and operands.h know instruction sets.
 #pragma once
 
 #include <algorithm>
@@ -12,7 +12,7 @@
 
 namespace volterra::cpu::VOLTERRA_VARIANT {
 
-using Real = VOLTERRA_REAL;
+using Real = std::conditional_t<VOLTERRA_REAL_BITS == 32, float, double>;
 typedef Real Vector __attribute__((vector_size(VOLTERRA_BITS / 8)));
 typedef Real UnalignedVector __attribute__((vector_size(VOLTERRA_BITS / 8), aligned(1)));
 using Index = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
@@ -30,58 +30,60 @@ constexpr int kRegisters = 16;
 VOLTERRA_INLINE Vector load(const Real* from) { return *reinterpret_cast<const UnalignedVector*>(from); }
 VOLTERRA_INLINE void store(Real* to, Vector value) { *reinterpret_cast<UnalignedVector*>(to) = value; }
 
+VOLTERRA_INLINE Vector broadcast(Real value) { return value - Vector{}; }
+
 // The lanes whose bits are set. The others load as zeros, and their memory is never touched.
-class Lanes {
-#if VOLTERRA_BITS == 512
- public:
-  explicit Lanes(unsigned bits) : mask_(bits) {}
-  __m512 load(const float* from) const { return _mm512_maskz_loadu_ps(mask_, from); }
-  __m512d load(const double* from) const { return _mm512_maskz_loadu_pd(mask_, from); }
-  void store(float* to, __m512 value) const { _mm512_mask_storeu_ps(to, mask_, value); }
-  void store(double* to, __m512d value) const { _mm512_mask_storeu_pd(to, mask_, value); }
+struct Lanes {
+  unsigned bits;
 
- private:
-  __mmask16 mask_;
-#elif VOLTERRA_BITS == 256
- public:
-  explicit Lanes(unsigned bits) {
-    const __m256i own = kLanes == 8 ? _mm256_setr_epi32(1, 2, 4, 8, 16, 32, 64, 128)
-                                    : _mm256_setr_epi32(1, 1, 2, 2, 4, 4, 8, 8);
-    mask_ = _mm256_cmpeq_epi32(own & _mm256_set1_epi32(bits), own);
-  }
-  __m256 load(const float* from) const { return _mm256_maskload_ps(from, mask_); }
-  __m256d load(const double* from) const { return _mm256_maskload_pd(from, mask_); }
-  void store(float* to, __m256 value) const { _mm256_maskstore_ps(to, mask_, value); }
-  void store(double* to, __m256d value) const { _mm256_maskstore_pd(to, mask_, value); }
+  bool all() const { return bits == (1u << kLanes) - 1; }
 
- private:
-  __m256i mask_;
-#else
- public:
-  explicit Lanes(unsigned bits) : bits_(bits) {}
-  Vector load(const Real* from) const {
-    if (bits_ == (1u << kLanes) - 1) return VOLTERRA_VARIANT::load(from);
-    Vector value{};
+  template <class Visit>
+  VOLTERRA_INLINE void for_each(const Visit& visit) const {
     VOLTERRA_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
-      if (bits_ >> lane & 1) value[lane] = from[lane];
+      if (bits >> lane & 1) visit(lane);
     }
+  }
+
+#if VOLTERRA_BITS == 512
+  __m512 keep(__m512 value) const { return _mm512_maskz_mov_ps(bits, value); }
+  __m512d keep(__m512d value) const { return _mm512_maskz_mov_pd(bits, value); }
+  __m512 load(const float* from) const { return _mm512_maskz_loadu_ps(bits, from); }
+  __m512d load(const double* from) const { return _mm512_maskz_loadu_pd(bits, from); }
+  void store(float* to, __m512 value) const { _mm512_mask_storeu_ps(to, bits, value); }
+  void store(double* to, __m512d value) const { _mm512_mask_storeu_pd(to, bits, value); }
+#else
+  template <int... kLane>
+  Indices mask(std::integer_sequence<int, kLane...>) const {
+    constexpr Indices own{1 << kLane...};
+    return (own & static_cast<Index>(bits)) == own;
+  }
+  Vector keep(Vector value) const { return Vector(Indices(value) & mask(EveryLane{})); }
+#endif
+
+#if VOLTERRA_BITS == 256
+  __m256i mask() const { return __m256i(mask(EveryLane{})); }
+  __m256 load(const float* from) const { return _mm256_maskload_ps(from, mask()); }
+  __m256d load(const double* from) const { return _mm256_maskload_pd(from, mask()); }
+  void store(float* to, __m256 value) const { _mm256_maskstore_ps(to, mask(), value); }
+  void store(double* to, __m256d value) const { _mm256_maskstore_pd(to, mask(), value); }
+#elif VOLTERRA_BITS == 128
+  Vector load(const Real* from) const {
+    if (all()) return VOLTERRA_VARIANT::load(from);
+    Vector value{};
+    for_each([&](int lane) { value[lane] = from[lane]; });
     return value;
   }
   void store(Real* to, Vector value) const {
-    if (bits_ == (1u << kLanes) - 1) return VOLTERRA_VARIANT::store(to, value);
-    VOLTERRA_UNROLL for (int lane = 0; lane < kLanes; ++lane) {
-      if (bits_ >> lane & 1) to[lane] = value[lane];
-    }
+    if (all()) return VOLTERRA_VARIANT::store(to, value);
+    for_each([&](int lane) { to[lane] = value[lane]; });
   }
-
- private:
-  unsigned bits_;
 #endif
 };
 
-inline unsigned first_bits(int count) { return (1u << std::clamp(count, 0, kLanes)) - 1; }
-inline Lanes first_lanes(int count) { return Lanes(first_bits(count)); }
-inline Lanes first_even_lanes(int count) { return Lanes(first_bits(count) & 0x5555); }
+inline unsigned first_bits(int64_t count) { return (1u << std::clamp<int64_t>(count, 0, kLanes)) - 1; }
+inline Lanes first_lanes(int64_t count) { return {first_bits(count)}; }
+inline Lanes first_even_lanes(int64_t count) { return {first_bits(count) & 0x5555}; }
 
 // Lane i of the result is lane kFrom[i] of a followed by b.
 template <int... kFrom>
@@ -119,6 +121,11 @@ VOLTERRA_INLINE void sum_each(Vector* vectors) {
     vectors[index / 2] = a + b;
   }
   if constexpr (2 * kSize < kLanes) sum_each<(kCount + 1) / 2, 2 * kSize>(vectors);
+}
+
+VOLTERRA_INLINE Real sum_lanes(Vector vector) {
+  sum_each<1>(&vector);
+  return vector[0];
 }
 
 // The even lanes of a, then those of b.

@@ -1,31 +1,25 @@
-// The taps of a block of input channels, and the terms that they make.
+// The terms that a tile's taps make.
 #pragma once
 
-#include "window.h"
+#include "taps.h"
 
 namespace volterra::cpu::VOLTERRA_VARIANT {
 
-// The rows whose product is a term, as offsets into the tile. A linear term's left row is all ones.
+// The rows whose product is a term, as offsets from the row of ones. That is a linear term's left row.
 struct Factors {
   int left, right;
 };
 
 class Terms {
  public:
-  Terms(const Problem& problem, const Images& input, int64_t channels, Arena& arena)
+  Terms(const Problem& problem, int64_t channels, const Taps& taps, Arena& arena)
       : taps_(problem.taps()),
         terms_(problem.terms()),
         channels_(channels),
-        window_(input, problem.y, problem.x, arena),
-        rows_(take_rows(arena, rows())),
+        rows_(taps.ones()),
         factors_(arena.take<Factors>(channels * terms_)) {}
 
-  // Row 0 is the ones; the taps follow.
-  int64_t rows() const { return 1 + channels_ * taps_; }
-  const Real* ones() const { return rows_; }
-
   void prepare() {
-    fill_row(rows_, kTilePixels / kLanes, 1);
     for (int channel = 0; channel < channels_; ++channel) {
       Factors* factors = factors_ + channel * terms_;
       const auto row = [&](int tap) { return (1 + channel * taps_ + tap) * kPitch; };
@@ -36,28 +30,54 @@ class Terms {
     }
   }
 
-  void move_to(Range pixels) { window_.move_to(pixels); }
-
-  void read(Range channels) {
-    window_.read(channels, rows_ + kPitch);
-    first_channel_ = channels.begin;
+  // In the order of their weights.
+  Range of(const Filters& filters) const {
+    return {filters.held * terms_, (filters.held + filters.inputs.size()) * terms_};
   }
 
-  // The terms of some of the channels that were last read, in the order of their weights.
-  Range of(Range channels) const {
-    return {(channels.begin - first_channel_) * terms_, (channels.end - first_channel_) * terms_};
-  }
-
-  // Writes one panel of each term, `pitch` apart.
+  // Writes one panel of the terms, packed across them.
   template <int kVectors>
-  void build(Range terms, int pixel, Real* to, int pitch) const {
+  void build_panel(Range terms, int pixel, Real* to) const {
     const Real* const taps = rows_ + pixel;
-    for (const Factors *term = factors_ + terms.begin, *end = factors_ + terms.end; term < end; ++term) {
-      const Real *left = taps + term->left, *right = taps + term->right;
+    for (const Factors *term = factors_ + terms.begin, *end = factors_ + terms.end; term < end;) {
+      const int parts = std::min<int64_t>(kPack, end - term);
+      const Factors factors[2] = {term[0], term[parts - 1]};
       VOLTERRA_UNROLL for (int at = 0; at < kVectors * kLanes; at += kLanes) {
-        store(to + at, load(left + at) * load(right + at));
+        store(to + at, pack_across([&](int part) {
+                return part == 0 || part < parts ? product(taps + at, factors[part]) : Vector{};
+              }));
       }
-      to += pitch;
+      term += parts;
+      to += kPanelPixels;
+    }
+  }
+
+  // Writes a whole row of each term, packed along it.
+  void build_rows(Range terms, int operands, Real* to) const {
+    for (int64_t term = terms.begin; term < terms.end; ++term, to += kOperandPitch) {
+      const Factors factors = factors_[term];
+      const Real* taps = rows_;
+      for (int operand = 0; operand < operands; ++operand, taps += kOperandValues) {
+        store(to + operand * kLanes,
+              pack_along([&](int part) { return product(taps + part * kLanes, factors); }));
+      }
+    }
+  }
+
+  // Writes a row for each pixel, or packed pair of them, with `vectors` of terms from `first`.
+  void build_columns(int64_t first, int vectors, int operands, Real* to) const {
+    for (int vector = 0; vector < vectors; ++vector, to += kLanes) {
+      const Factors* const factors = factors_ + first + vector * kLanes;
+      for (int operand = 0; operand < operands; ++operand) {
+        const Real* const taps = rows_ + operand * kOperandValues;
+        Vector square[kLanes];
+        VOLTERRA_UNROLL for (int i = 0; i < kLanes; ++i) {
+          square[i] = pack_along([&](int part) { return product(taps + part * kLanes, factors[i]); });
+        }
+        transpose(square);
+        VOLTERRA_UNROLL for (int i = 0; i < kLanes; ++i)
+            store(to + (operand * kLanes + i) * kPanelPixels, square[i]);
+      }
     }
   }
 
@@ -87,12 +107,14 @@ class Terms {
   }
 
  private:
+  VOLTERRA_INLINE static Vector product(const Real* taps, Factors factors) {
+    return load(taps + factors.left) * load(taps + factors.right);
+  }
+
   const int taps_;
   const int64_t terms_, channels_;
-  Window window_;
-  Real* const rows_;
+  const Real* const rows_;
   Factors* const factors_;
-  int64_t first_channel_ = 0;
 };
 
 }  // namespace volterra::cpu::VOLTERRA_VARIANT

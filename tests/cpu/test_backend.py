@@ -40,7 +40,9 @@ def test_rounding_does_not_build_up_over_millions_of_equal_pixels():
 
 
 @pytest.mark.parametrize("threads", [2, 3, 8])
-@pytest.mark.parametrize("problem", [square(1, 1, 16, 128), square(9, 12, 20, 14, layout="nhwc")])
+@pytest.mark.parametrize(
+    "problem", [square(1, 1, 16, 128), square(1, 1, 2, 200, stride=2), square(9, 12, 20, 14, layout="nhwc")]
+)
 def test_results_repeat_bit_for_bit(problem, threads):
     torch.set_num_threads(threads)
     tensors = operands(problem, torch.float32)

@@ -26,6 +26,19 @@ CORNERS = {
     "one column": Problem(3, 2, 3, (700, 1), Geometry((3, 1), (1, 1), (1, 0), (1, 1), 1)),
     "one pixel in each image": square(600, 5, 4, 1),
     "a reach of half the image": square(1, 1, 9, 64, dilation=16),
+    "a kernel wider than the output": Problem(40, 2, 5, (9, 9), Geometry((8, 8), (1, 1), (0, 0), (1, 1), 1)),
+    "taps further apart than the output is wide": Problem(
+        70, 2, 5, (12, 12), Geometry((3, 3), (1, 1), (0, 0), (4, 5), 1)
+    ),
+    "stride and dilation with a common factor": square(3, 2, 5, 61, kernel=4, stride=4, dilation=6),
+    "patches that do not overlap": square(2, 20, 5, 70, stride=3, layout="nhwc"),
+    "several stages of inputs": square(2, 37, 6, 17, layout="nhwc"),
+    "several stages of inputs for few outputs": square(2, 37, 3, 17, layout="nhwc"),
+    "a large depthwise kernel": square(2, 3, 6, 19, kernel=7, groups=3),
+    "odd counts of terms and outputs": Problem(
+        2, 23, 51, (9, 31), Geometry((1, 3), (1, 1), (0, 1), (1, 1), 1)
+    ),
+    "few pixels for many outputs": square(1, 11, 70, 7),
     "more pixels than one phase": square(5, 1, 1, 256, kernel=2),
 }
 
@@ -37,12 +50,24 @@ def at_every_width(function):
 
 
 def check(problem, thread_counts):
+    # Multiples of 1/16 below 16 are exact in every dtype, so one reference serves them all.
     tensors = operands(problem, torch.float32)
-    expected = expected_step(problem, *tensors)
-    doubles = [torch.empty_strided(t.shape, t.stride(), dtype=torch.float64).copy_(t) for t in tensors]
-    for threads, typed in itertools.product(thread_counts, (tensors, doubles)):
-        torch.set_num_threads(threads)
-        at_every_width(lambda typed=typed: assert_close(step(problem, *typed), expected))
+    rough = [tensor.mul(16).round() / 16 for tensor in tensors]
+    rough[3] /= 16  # keeps the weight's gradient within float16's range
+    for values, dtypes in (
+        (tensors, (torch.float32, torch.float64)),
+        (rough, (torch.bfloat16, torch.float16)),
+    ):
+        expected = expected_step(problem, *values)
+        for threads, dtype in itertools.product(thread_counts, dtypes):
+            torch.set_num_threads(threads)
+            typed = [
+                torch.empty_strided(like.shape, like.stride(), dtype=dtype).copy_(value)
+                for like, value in zip(tensors, values, strict=True)
+            ]
+            for bits in cpu.VECTOR_BITS:
+                with mock.patch.object(cpu, "VECTOR_BITS", (bits,)):
+                    assert_close(step(problem, *typed), expected)
 
 
 @settings(max_examples=150)
@@ -74,10 +99,12 @@ def test_expanded_tensors_and_no_bias():
     at_every_width(lambda: assert_close(step(problem, *tensors), expected))
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("outputs", [6, 21, 90])
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
-def test_nan_reaches_only_the_pixels_that_it_touches(layout):
-    problem = square(3, 6, 6, 5, groups=3, layout=layout)
-    input, *others = operands(problem, torch.float32)
+def test_nan_reaches_only_the_pixels_that_it_touches(layout, outputs, dtype):
+    problem = square(3, 6, outputs, 5, groups=3, layout=layout)
+    input, *others = operands(problem, dtype)
     input[1, 2, 4, 4] = torch.nan
     expected = expected_step(problem, input, *others)
 
@@ -91,7 +118,45 @@ def test_nan_reaches_only_the_pixels_that_it_touches(layout):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
 def test_16_bit_types_sum_over_chunks_of_the_batch(dtype, layout, monkeypatch):
-    monkeypatch.setattr(cpu, "_CAST_ELEMENTS", 2000)
+    monkeypatch.setattr(cpu, "_SUM_ELEMENTS", 700)
     problem = square(7, 3, 5, 10, layout=layout)
     tensors = operands(problem, dtype)
     assert_close(step(problem, *tensors), expected_step(problem, *tensors))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("factor", [1, 1.5, -0.3, 2**-9, 300])
+def test_every_16_bit_value_is_read_exactly_and_rounded_as_torch_rounds(dtype, factor):
+    """As weights, since infinite taps would make NaN of the zero quadratic term."""
+    values = torch.arange(-(2**15), 2**15).to(torch.int16).view(dtype)
+    weight = torch.stack([values, torch.zeros_like(values)], 1).unsqueeze(1)
+    input = torch.full((1, len(values), 1, 1), factor, dtype=dtype)
+    geometry = square(1, 1, 1, 1, kernel=1, groups=len(values)).geometry
+    expected = (input.ravel().float() * values.float()).to(dtype)
+
+    def compare():
+        output = torch.empty_like(input)
+        cpu.forward(input, weight, None, output, geometry)
+        torch.testing.assert_close(output.ravel(), expected, rtol=0, atol=0, equal_nan=True)
+
+    at_every_width(compare)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(
+    "problem", [square(3, 5, 7, 7), square(1, 3, 71, 9, stride=2), square(3, 4, 4, 7, groups=4)]
+)
+def test_whatever_the_workspace_held_does_not_reach_a_result(problem, dtype, monkeypatch):
+    tensors = operands(problem, dtype)
+    expected = expected_step(problem, *tensors)
+    monkeypatch.setattr(
+        torch, "empty", lambda size, **options: torch.full((size,), 255, **options)
+    )  # all NaN
+    at_every_width(lambda: assert_close(step(problem, *tensors), expected))
+
+
+def test_bfloat16_weights_may_start_at_any_address():
+    problem = square(2, 4, 9, 8)
+    input, weight, *others = operands(problem, torch.bfloat16)
+    moved = torch.cat([weight.new_zeros(1), weight.ravel()])[1:].view_as(weight)
+    assert all(map(torch.equal, step(problem, input, moved, *others), step(problem, input, weight, *others)))

@@ -29,18 +29,24 @@ sys.exit(pytest.main(["-qxs", "-p", "no:cacheprovider", "tests/cpu/test_kernels.
 def build(folder):
     """GCC does not check masked loads and stores, so the 128-bit kernels, which use none, stand for them."""
     x86 = sysconfig.get_platform().endswith("x86_64")
+    variants = [
+        (f"{real}_{bits}", real_bits, bits)
+        for real, real_bits in (("float", 32), ("double", 64))
+        for bits in ((128, 256, 512) if x86 else (128,))
+    ]
+    if x86:
+        variants.append(("bfloat16_512", 32, 512, "-DVOLTERRA_PAIRS"))
     objects = []
-    for real in ("float", "double"):
-        for bits in (128, 256, 512) if x86 else (128,):
-            objects.append(folder / f"{real}_{bits}.o")
-            variant = [
-                f"-DVOLTERRA_REAL={real}",
-                f"-DVOLTERRA_BITS={bits}",
-                f"-DVOLTERRA_VARIANT={real}_{bits}",
-            ]
-            subprocess.run(
-                [*COMPILER, *variant, "-c", SOURCES / "kernels.cpp", "-o", objects[-1]], check=True
-            )
+    for name, real_bits, bits, *more in variants:
+        objects.append(folder / f"{name}.o")
+        macros = [
+            f"-DVOLTERRA_VARIANT={name}",
+            f"-DVOLTERRA_REAL_BITS={real_bits}",
+            f"-DVOLTERRA_BITS={bits}",
+        ]
+        subprocess.run(
+            [*COMPILER, *macros, *more, "-c", SOURCES / "kernels.cpp", "-o", objects[-1]], check=True
+        )
     module = folder / "_cpu.so"
     flags = ["-shared", f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
     flags += ["-DVOLTERRA_X86"] if x86 else []

@@ -1,7 +1,6 @@
 """Fused, cache-blocked vector kernels for the CPU, from `csrc/cpu`."""
 
 import importlib
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -23,8 +22,8 @@ VECTOR_BITS: tuple[int, ...] = tuple(_extension.vector_bits()) if _extension els
 MAX_TAPS = 4096
 MAX_EXTENT = 2**30
 
-_NATIVE_DTYPES = (torch.float32, torch.float64)
-_CAST_ELEMENTS = 2**22
+_SUMMED_DTYPES = (torch.float32, torch.float64)
+_SUM_ELEMENTS = 2**20  # of a 16-bit input gradient at a time, so that its float32 sums stay in the cache
 _FRESHLY_MAPPED_BYTES = 2**25  # from this size glibc never reuses memory
 
 
@@ -43,15 +42,8 @@ def refusals(input: Tensor, weight: Tensor, geometry: Geometry) -> list[str]:
 
 def forward(input: Tensor, weight: Tensor, bias: Tensor | None, output: Tensor, geometry: Geometry) -> None:
     _prefer_huge_pages(output)
-    if input.dtype in _NATIVE_DTYPES:
-        tensors = native.describe_forward(input, weight, bias, output)
-        _launch("forward", native.describe_problem(input, weight, geometry), tensors)
-        return
-    weight, bias = _float_copy(weight), None if bias is None else bias.float()
-    for images in _batch_chunks(input, output):
-        result = _float_like(output[images])
-        forward(_float_copy(input[images]), weight, bias, result, geometry)
-        output[images] = result
+    tensors = native.describe_forward(input, weight, bias, output)
+    _launch("forward", native.describe_problem(input, weight, geometry), tensors)
 
 
 def backward(
@@ -63,30 +55,18 @@ def backward(
     grad_bias: Tensor | None,
     geometry: Geometry,
 ) -> None:
-    wanted = [gradient for gradient in (grad_input, grad_weight, grad_bias) if gradient is not None]
-    for gradient in wanted:
-        _prefer_huge_pages(gradient)
-    if input.dtype in _NATIVE_DTYPES:
-        for gradient in wanted:
-            gradient.zero_()
-        _add_gradients(grad_output, input, weight, grad_input, grad_weight, grad_bias, geometry)
-        return
-    weight, weight_sum, bias_sum = _float_copy(weight), _float_zeros(grad_weight), _float_zeros(grad_bias)
-    for images in _batch_chunks(input, grad_output):
-        input_part = None if grad_input is None else grad_input[images]
-        input_sum = _float_zeros(input_part)
-        _add_gradients(
-            _float_copy(grad_output[images]),
-            _float_copy(input[images]),
-            weight,
-            input_sum,
-            weight_sum,
-            bias_sum,
-            geometry,
-        )
-        _round_into(input_part, input_sum)
-    _round_into(grad_weight, weight_sum)
-    _round_into(grad_bias, bias_sum)
+    weight_sum, bias_sum = _start_sum(grad_weight), _start_sum(grad_bias)
+    if grad_input is None or input.dtype in _SUMMED_DTYPES:
+        _add_gradients(grad_output, input, weight, _start_sum(grad_input), weight_sum, bias_sum, geometry)
+    else:
+        images = max(1, _SUM_ELEMENTS // input[0].numel())
+        for first in range(0, input.shape[0], images):
+            part = slice(first, first + images)
+            input_sum = _start_sum(grad_input[part])
+            _add_gradients(grad_output[part], input[part], weight, input_sum, weight_sum, bias_sum, geometry)
+            _finish_sum(input_sum, grad_input[part])
+    _finish_sum(weight_sum, grad_weight)
+    _finish_sum(bias_sum, grad_bias)
 
 
 def _add_gradients(
@@ -117,29 +97,18 @@ def _prefer_huge_pages(result: Tensor) -> None:
         _extension.prefer_huge_pages(result.data_ptr(), result.nbytes)
 
 
-def _batch_chunks(input: Tensor, output: Tensor) -> Iterator[slice]:
-    """Slices of the batch whose float32 copies are small, so that memory does not grow with the batch."""
-    batch = input.shape[0]
-    images = max(1, _CAST_ELEMENTS * batch // (input.numel() + output.numel()))
-    return (slice(first, first + images) for first in range(0, batch, images))
+def _start_sum(gradient: Tensor | None) -> Tensor | None:
+    """Zeros for the kernels to add to: the gradient itself, unless it has only 16 bits."""
+    if gradient is None:
+        return None
+    total = gradient if gradient.dtype in _SUMMED_DTYPES else torch.empty_like(gradient, dtype=torch.float32)
+    _prefer_huge_pages(total)
+    return total.zero_()
 
 
-def _float_like(tensor: Tensor) -> Tensor:
-    result = torch.empty_like(tensor, dtype=torch.float32)
-    _prefer_huge_pages(result)
-    return result
-
-
-def _float_copy(tensor: Tensor) -> Tensor:
-    return _float_like(tensor).copy_(tensor)
-
-
-def _float_zeros(like: Tensor | None) -> Tensor | None:
-    return None if like is None else _float_like(like).zero_()
-
-
-def _round_into(gradient: Tensor | None, total: Tensor | None) -> None:
-    if gradient is not None and total is not None:
+def _finish_sum(total: Tensor | None, gradient: Tensor | None) -> None:
+    if total is not None and gradient is not None and total is not gradient:
+        _prefer_huge_pages(gradient)
         gradient.copy_(total)
 
 
