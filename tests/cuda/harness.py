@@ -6,7 +6,7 @@ import torch
 from tests.layer import reference
 
 from volterra.backends import native
-from volterra.backends.cuda import CHUNK_BYTES, Options
+from volterra.backends.cuda import LEAST_CHUNK_BYTES, Options
 from volterra.geometry import Geometry
 from volterra.terms import term_count
 
@@ -61,7 +61,7 @@ class Kernels(NamedTuple):
     device: str
     wgmma: bool
 
-    def run(self, case, wanted=NAMES, multiprocessors=2, allow_tf32=False, chunk_bytes=CHUNK_BYTES):
+    def run(self, case, wanted=NAMES, multiprocessors=2, allow_tf32=False, chunk_bytes=LEAST_CHUNK_BYTES):
         """The wanted results. Each starts as NaN, and a write beside it or beside the workspace fails."""
         options = Options(multiprocessors, self.wgmma, allow_tf32, chunk_bytes)
         input, weight, bias, grad_output = (self._moved(tensor) for tensor in case[:4])

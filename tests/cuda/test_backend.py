@@ -60,13 +60,22 @@ def test_each_limit_is_named(problem, limit):
     assert limit in reason
 
 
+def group1_backward(standin, batch):
+    """The bytes of the images and of the workspace, for the Wide ResNet's first group on an H100."""
+    shape, geometry = (batch, 160, 32, 32), Geometry((3, 3), (1, 1), (1, 1), (1, 1), 1)
+    assert not size_refusals(shape, 160, (3, 3))
+    input = torch.empty(shape, dtype=torch.bfloat16, device="meta")
+    options = cuda.Options(132, True, False, cuda.chunk_bytes(input, input.new_empty(160, 160, 54), input))
+    problem, images = (0, shape, 160, geometry), (1, (0, 0, 0, 0))
+    return input.nbytes, standin.backward_workspace(problem, options, (images, images, 1, images, 1, 1))
+
+
 def test_the_workspace_stops_growing_with_the_batch(standin):
-    options = cuda.Options(132, True, True, cuda.CHUNK_BYTES)
-    images = (1, (0, 0, 0, 0))
+    sizes = [group1_backward(standin, batch)[1] for batch in (128, 10**4, 10**7)]
+    assert max(sizes) < 2.1 * cuda.MOST_CHUNK_BYTES
 
-    def workspace(batch):
-        assert not size_refusals((batch, 160, 32, 32), 160, (3, 3))
-        problem = 0, (batch, 160, 32, 32), 160, Geometry((3, 3), (1, 1), (1, 1), (1, 1), 1)
-        return standin.backward_workspace(problem, options, (images, images, 1, images, 1, 1))
 
-    assert max(workspace(batch) for batch in (128, 10**4, 10**7)) < 2.1 * cuda.CHUNK_BYTES
+def test_a_step_of_group1_allocates_under_250_megabytes(standin):
+    images, workspace = group1_backward(standin, 128)
+    output_and_gradients = 2 * images + 160 * 160 * 54 * 2
+    assert output_and_gradients + workspace < 250e6

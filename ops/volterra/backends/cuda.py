@@ -21,7 +21,7 @@ except ImportError as error:
 MAX_TAPS = 256
 MAX_WEIGHTS = 2**29
 MAX_IMAGE_ELEMENTS = 2**30
-CHUNK_BYTES = 512 * 2**20
+LEAST_CHUNK_BYTES, MOST_CHUNK_BYTES = 64 * 2**20, 512 * 2**20
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 _CONVOLUTIONS = torch.backends.cudnn.conv  # type: ignore[attr-defined]
@@ -100,7 +100,8 @@ def size_refusals(input: Tensor, weight: Tensor, geometry: Geometry) -> list[str
 
 
 def forward(input: Tensor, weight: Tensor, bias: Tensor | None, output: Tensor, geometry: Geometry) -> None:
-    _launch_on_gpu("forward", input, weight, geometry, native.describe_forward(input, weight, bias, output))
+    tensors = native.describe_forward(input, weight, bias, output)
+    _launch_on_gpu("forward", input, weight, output, geometry, tensors)
 
 
 def backward(
@@ -113,20 +114,30 @@ def backward(
     geometry: Geometry,
 ) -> None:
     tensors = native.describe_backward(grad_output, input, weight, grad_input, grad_weight, grad_bias)
-    _launch_on_gpu("backward", input, weight, geometry, tensors)
+    _launch_on_gpu("backward", input, weight, grad_output, geometry, tensors)
+
+
+def chunk_bytes(input: Tensor, weight: Tensor, output: Tensor) -> int:
+    """Keeps the workspace in proportion to the tensors, and the chunks few.
+
+    Each chunk costs launches, and a pass over the weight's partial gradients.
+    """
+    wanted = max(input.nbytes + output.nbytes, 16 * weight.nbytes)
+    return min(max(wanted, LEAST_CHUNK_BYTES), MOST_CHUNK_BYTES)
 
 
 def _launch_on_gpu(
     direction: Literal["forward", "backward"],
     input: Tensor,
     weight: Tensor,
+    output: Tensor,
     geometry: Geometry,
     tensors: native.ForwardTensors | native.BackwardTensors,
 ) -> None:
     index = input.get_device()
     _, multiprocessors, wgmma = _chip(index)
     allow_tf32 = input.dtype is torch.float32 and _CONVOLUTIONS.fp32_precision == "tf32"
-    options = Options(multiprocessors, wgmma, allow_tf32, CHUNK_BYTES)
+    options = Options(multiprocessors, wgmma, allow_tf32, chunk_bytes(input, weight, output))
     problem = native.describe_problem(input, weight, geometry)
     size = getattr(_extension, direction + "_workspace")(problem, options, tensors)
     workspace = input.new_empty(size, dtype=torch.uint8)
