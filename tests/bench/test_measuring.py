@@ -35,6 +35,13 @@ def test_a_case_records_samples_errors_and_memory(precision, layout):
     assert unfold.peak_bytes > unfold.saved_bytes
 
 
+def test_a_linear_convolution_that_would_crash_torch_is_a_cell():
+    layer = problem("4x3x64x64-o8-k1-s2", "fp32", "nhwc")
+    linear, shifted = measure_layer(layer, CPU, contenders("linear", "shifted"), rounds=1)
+    assert (linear.status, shifted.status) == ("unsupported", "ok")
+    assert "crash" in linear.reason
+
+
 def test_operands_have_the_problems_layout_and_no_zero_weight():
     input, weight, grad_output = LayerWorkload(problem(precision="bf16", layout="nhwc"), CPU).operands
     assert input.is_contiguous(memory_format=torch.channels_last)

@@ -118,6 +118,10 @@ def test_the_paths_that_unfold_takes_on_a_large_batch(dtype, memory_format, size
         pytest.param((8, 3, 1, 1), 9, Geometry((3, 3), (1, 1), (2, 2), (1, 1), 1), id="one input pixel"),
         pytest.param((8, 3, 3, 2), 9, Geometry((3, 2), (1, 1), (0, 0), (1, 1), 1), id="one output pixel"),
         pytest.param((8, 1, 1, 40), 1, Geometry((1, 3), (1, 1), (0, 1), (1, 1), 1), id="one channel"),
+        # oneDNN's weight gradient is wrong at the first of these, and crashes at the second.
+        pytest.param((2, 3, 40, 70), 5, Geometry((3, 3), (1, 1), (2, 2), (2, 2), 1), id="dilated rows"),
+        pytest.param((4, 3, 64, 64), 8, Geometry((1, 1), (2, 2), (0, 0), (1, 1), 1), id="strided 1x1"),
+        pytest.param((2, 3, 8, 9), 8, Geometry((1, 1), (2, 3), (1, 2), (2, 1), 1), id="padded 1x1"),
     ],
 )
 def test_corners(target, shape, out_channels, geometry, dtype):

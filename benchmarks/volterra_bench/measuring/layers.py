@@ -150,6 +150,8 @@ class LayerWorkload(Workload):
         return layer
 
     def _linear(self, contender: Contender) -> nn.Module:
+        if self.device.type == "cpu" and _crashes_onednn(self.problem):
+            raise NotImplementedError("torch's backward can crash on this strided 1×1 convolution")
         shape, conv = self.problem.shape, self._blank(nn.Conv2d)
         weight = self.operands.weight.detach()[..., : shape.taps].unflatten(2, shape.kernel_size)
         conv.weight = nn.Parameter(weight.clone(memory_format=MEMORY_FORMATS[self.problem.layout]))
@@ -180,3 +182,11 @@ class LayerWorkload(Workload):
     @cached_property
     def _generator(self) -> torch.Generator | None:
         return None if self.device == META else torch.Generator(self.device).manual_seed(0)
+
+
+def _crashes_onednn(problem: Problem) -> bool:
+    """It writes past a workspace: https://github.com/uxlfoundation/oneDNN/issues/6035"""
+    shape = problem.shape
+    is_strided_1x1 = shape.taps == 1 and shape.stride != (1, 1) and shape.padding == (0, 0)
+    has_few_channels = shape.groups == 1 and shape.in_channels < 16
+    return is_strided_1x1 and has_few_channels and (problem.precision, problem.layout) == ("fp32", "nhwc")

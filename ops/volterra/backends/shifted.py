@@ -24,7 +24,12 @@ def convolve(
     `confine_nans` spends a pass over the input to keep NaN and infinity out of the products. They still
     spoil the outputs of their own patches, through the linear terms.
     """
+    if geometry.taps == 1:
+        input, geometry = _subsample(input, geometry)
     _, stride, padding, dilation, groups = geometry
+    if input.is_cpu and input.dtype == torch.bfloat16 and dilation[0] > 1:
+        # With dilated rows, oneDNN's channels-last weight gradient is garbage in bfloat16 (torch 2.11, 2.13).
+        input, weight, bias = input.float(), weight.float(), None if bias is None else bias.float()
     image = input.permute(0, 2, 3, 1).unflatten(3, (groups, -1)).contiguous()
     blocks = [image, *_maps(image.where(image.isfinite(), 0) if confine_nans else image, geometry)]
     kernel = _spread(weight, geometry)
@@ -41,6 +46,14 @@ def convolve(
 def map_count(geometry: Geometry) -> int:
     rows, columns = geometry.kernel_size
     return 1 + columns + (rows - 1) * (2 * columns - 1)
+
+
+def _subsample(input: Tensor, geometry: Geometry) -> tuple[Tensor, Geometry]:
+    """Takes a 1×1 kernel's stride first. That saves products, and oneDNN's strided 1×1 backward can crash."""
+    _, (down, across), (top, left), _, groups = geometry
+    if top or left:
+        input = F.pad(input, (left, left, top, top))
+    return input[:, :, ::down, ::across], Geometry((1, 1), (1, 1), (0, 0), (1, 1), groups)
 
 
 def _maps(image: Tensor, geometry: Geometry) -> list[Tensor]:
