@@ -87,6 +87,14 @@ def test_a_run_in_which_nothing_fits_is_saved_and_never_overwrites_another():
     assert {case.status for run in saved_runs().values() for case in run.layers} == {"out of memory"}
 
 
+def test_a_run_with_no_winner_says_why(capsys):
+    assert bench("--shape", TINY, "--backend", "cuda", "--no-report") == 0
+    *_, finding, cause = capsys.readouterr().err.splitlines()
+    assert finding == "No backend both ran and was right."
+    assert cause.startswith(f"{TINY} fp32 nhwc cuda: unsupported: ")
+    assert "the input is on cpu" in cause
+
+
 def test_ctrl_c_keeps_the_finished_cases(monkeypatch):
     interrupt = raising(KeyboardInterrupt())
     plant(monkeypatch, "planted", lambda output: interrupt(output) if len(output) == 3 else output)

@@ -49,5 +49,10 @@ def bench(
         run = load_record(Run, outcome.path)
         if rank(run.layers).winner:
             print_pick(run)
+        elif not rank(run.networks).winner:
+            typer.echo("No backend both ran and was right.", err=True)
+            for case in run.layers + run.networks:
+                if case.status != "ok":
+                    typer.echo(f"{case.label}: {case.status}: {case.reason}", err=True)
     if not outcome.passed:
         raise typer.Exit(INTERRUPTED if outcome.interrupted else 1)
