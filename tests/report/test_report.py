@@ -189,3 +189,12 @@ def test_a_sparse_run_still_reports(tmp_path, sparse):
     page = write_report(Results([sparse]), tmp_path).read_text("utf-8")
     assert "Test GPU" in page
     assert all(each.name in page for each in sparse.layers)
+
+
+@pytest.mark.parametrize(
+    ("sweep", "option"), [("named", "--full"), ("custom", "--backend NAME,NAME-compiled")]
+)
+def test_the_advice_on_compiled_rivals_works_for_the_shapes_measured(sweep, option):
+    results = Results([run([replace(each, sweeps=(sweep,)) for each in SMALL])])
+    texts = [getattr(block, "text", "") for block in report_sections(results)[0].blocks]
+    assert f"These rivals ran eagerly. volterra bench {option} adds them compiled." in texts

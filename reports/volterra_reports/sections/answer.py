@@ -28,7 +28,9 @@ def answer_section(machines: Sequence[Machine], notices: Sequence[str]) -> Secti
         if answer.picks:
             blocks += [Text(verdict(answer), lead=True), usage(answer)]
             if not any(each.compiled for one in machine.featured for each in (*one.cases, *one.absent)):
-                blocks.append(Text("These rivals ran eagerly. volterra bench --full adds them compiled."))
+                # --full compiles only at the named shapes.
+                option = "--full" if machine.sweep("named") else "--backend NAME,NAME-compiled"
+                blocks.append(Text(f"These rivals ran eagerly. volterra bench {option} adds them compiled."))
         else:
             blocks.append(Text(f"On {machine.label}, no backend both ran and was right.", lead=True))
         blocks += map(Text, answer.caveats)
