@@ -1,5 +1,11 @@
-if(MSVC OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
-  message(WARNING "The cpu backend is left out: it needs the vector extensions of GCC or Clang.")
+# A failed compile would fail the whole install. GCC 8 cannot convert vectors, and Clang 10 crashes on the
+# 16-bit stores.
+set(oldest_GNU 9)
+set(oldest_Clang 11)
+set(oldest_AppleClang 12.0.5)
+if(MSVC OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang"
+   OR CMAKE_CXX_COMPILER_VERSION VERSION_LESS "${oldest_${CMAKE_CXX_COMPILER_ID}}")
+  message(WARNING "The cpu backend is left out: it needs GCC 9, Clang 11 or a later one.")
   return()
 endif()
 
@@ -39,5 +45,18 @@ if(VOLTERRA_X86)
   add_variant(double_256 64 256)
   add_variant(float_512 32 512)
   add_variant(double_512 64 512)
-  add_variant(bfloat16_512 32 512 VOLTERRA_PAIRS)
+  include(CheckCXXSourceCompiles)
+  check_cxx_source_compiles([[
+    #include <immintrin.h>
+    __attribute__((target("avx512f,avx512bf16"))) void square(__m512* a) {
+      const __m512bh pairs = _mm512_cvtne2ps_pbh(*a, *a);
+      *a = _mm512_dpbf16_ps(*a, pairs, pairs);
+    }
+    int main() { return __builtin_cpu_supports("avx512bf16"); }]] VOLTERRA_HAS_PAIRS)
+  if(VOLTERRA_HAS_PAIRS)
+    add_variant(bfloat16_512 32 512 VOLTERRA_PAIRS)
+  else()
+    message(STATUS "This compiler lacks AVX-512 BF16, so the cpu backend multiplies bfloat16 in float32.")
+    target_compile_definitions(_cpu PRIVATE VOLTERRA_WITHOUT_PAIRS)
+  endif()
 endif()

@@ -29,10 +29,13 @@ const std::vector<Width>& widths() {
     std::vector<Width> widths;
 #ifdef VOLTERRA_X86
     if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
+      widths.push_back({512, &float_512::kKernels, &double_512::kKernels});
+#ifndef VOLTERRA_WITHOUT_PAIRS
       // Only on AMD's processors have these products been measured to beat float32.
-      const bool pairs = __builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd");
-      widths.push_back(
-          {512, &float_512::kKernels, &double_512::kKernels, pairs ? &bfloat16_512::kKernels : nullptr});
+      if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_is("amd")) {
+        widths.back().bfloat16_products = &bfloat16_512::kKernels;
+      }
+#endif
     }
     // Every processor with these has F16C too, which older compilers cannot ask about.
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {

@@ -34,7 +34,8 @@ def build(folder):
         for real, real_bits in (("float", 32), ("double", 64))
         for bits in ((128, 256, 512) if x86 else (128,))
     ]
-    if x86:
+    pairs = x86 and int(subprocess.check_output(["g++", "-dumpversion"]).split(b".")[0]) >= 10
+    if pairs:
         variants.append(("bfloat16_512", 32, 512, "-DVOLTERRA_PAIRS"))
     objects = []
     for name, real_bits, bits, *more in variants:
@@ -50,6 +51,7 @@ def build(folder):
     module = folder / "_cpu.so"
     flags = ["-shared", f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
     flags += ["-DVOLTERRA_X86"] if x86 else []
+    flags += [] if pairs else ["-DVOLTERRA_WITHOUT_PAIRS"]
     sources = [SOURCES / "bindings.cpp", SOURCES / "plan.cpp"]
     subprocess.run([*COMPILER, *flags, *sources, *objects, "-o", module], check=True)
     return module

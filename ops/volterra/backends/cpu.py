@@ -29,7 +29,7 @@ _FRESHLY_MAPPED_BYTES = 2**25  # from this size glibc never reuses memory
 
 def refusals(input: Tensor, weight: Tensor, geometry: Geometry) -> list[str]:
     if not VECTOR_BITS:
-        return [f"its extension did not load ({_load_error}); reinstall with GCC or Clang on the PATH"]
+        return [f"its extension did not load ({_load_error}); reinstall with GCC 9, Clang 11 or later"]
     reasons = []
     if geometry.taps > MAX_TAPS:
         reasons.append(f"it runs kernels of up to {MAX_TAPS} taps, but this one has {geometry.taps}")
