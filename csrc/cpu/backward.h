@@ -1,8 +1,7 @@
 // All gradients in one sweep, so that each tile of the input and of grad_output is read once.
 #pragma once
 
-#include "few_outputs.h"
-#include "many_outputs.h"
+#include "methods.h"
 #include "taps.h"
 
 namespace volterra::cpu::VOLTERRA_VARIANT {
@@ -77,15 +76,6 @@ class BackwardTask {
   Method method_;
 };
 
-template <class Use>
-void with_backward_task(const Problem& problem, const BackwardTensors& tensors, Arena& arena,
-                        const Use& use) {
-  if constexpr (kPack == 1) {
-    if (has_few_outputs(problem)) return use(BackwardTask<FewOutputs>(problem, tensors, arena));
-  }
-  use(BackwardTask<ManyOutputs>(problem, tensors, arena));
-}
-
 // Private copies of one parameter's gradient, one for each part of the pixels.
 class PartialSums {
  public:
@@ -123,16 +113,13 @@ struct BackwardWorkspace {
   BackwardWorkspace(const Problem& problem, const BackwardTensors& tensors, int threads, Arena& arena)
       : weight(tensors.grad_weight, filter_size(problem) * problem.out_channels,
                gradient_copies(problem, threads), arena),
-        bias(tensors.grad_bias, problem.out_channels, gradient_copies(problem, threads), arena) {
-    Arena one_task;
-    with_backward_task(problem, tensors, one_task, [](auto&&) {});
-    task_bytes = one_task.bytes();
-    tasks = arena.take<char>(threads * task_bytes);
-  }
+        bias(tensors.grad_bias, problem.out_channels, gradient_copies(problem, threads), arena),
+        bytes_per_task(task_bytes<BackwardTask, BackwardTensors>(problem)),
+        tasks(arena.take<char>(threads * bytes_per_task)) {}
 
   const PartialSums weight, bias;
-  int64_t task_bytes;
-  char* tasks;
+  const int64_t bytes_per_task;
+  char* const tasks;
 };
 
 inline int64_t backward_workspace_bytes(const Problem& problem, int threads) {
@@ -147,9 +134,9 @@ inline void backward(const Problem& problem, const BackwardTensors& tensors, cha
   const BackwardWorkspace space(problem, tensors, threads, whole);
   const auto each_task = [&](const auto& work) { run_tasks(plan.tasks(), threads, work); };
   const auto sweep = [&](int task, int64_t phase, const BackwardTensors& into) {
-    Arena arena(space.tasks + task * space.task_bytes);
-    with_backward_task(problem, into, arena,
-                       [&](auto&& work) { work.run(plan.pixels(task, phase), plan.channels(task)); });
+    Arena arena(space.tasks + task * space.bytes_per_task);
+    with_task<BackwardTask>(problem, into, arena,
+                            [&](auto&& work) { work.run(plan.pixels(task, phase), plan.channels(task)); });
   };
   if (plan.phases == 1) return each_task([&](int task) { sweep(task, 0, tensors); });
 

@@ -73,8 +73,9 @@ VOLTERRA_INLINE void read_run(const Run<Stored> run) {
       const Stored* from = run.image + channel * run.channel_step;
       for (int pixel = 0; pixel < run.pixels; pixel += kLanes) {
         Stored values[kLanes] = {};
-        for (int i = 0; i < std::min(kLanes, run.pixels - pixel); ++i, from += run.pixel_step)
+        for (int i = 0; i < std::min(kLanes, run.pixels - pixel); ++i, from += run.pixel_step) {
           values[i] = *from;
+        }
         store(run.rows + channel * run.row_step + pixel, load(values));
       }
     }

@@ -1,6 +1,6 @@
 // The three passes for depthwise layers and others whose groups have few outputs. No term is built: with U
-// the upper triangle of one filter's quadratic weights, its output is x·(w1 + Ux) and its slope w1 + (U +
-// Uᵀ)x.
+// the upper triangle of one filter's quadratic weights, its output is x·(w1 + Ux), and the slope of that
+// is w1 + (U + Uᵀ)x.
 #pragma once
 
 #include "multiply.h"
@@ -160,8 +160,9 @@ class FewOutputs {
       }
     }
     sum_each<kCount>(sums);
-    VOLTERRA_UNROLL for (int row = 0; row < kCount; ++row) grad_linear[row] +=
-        sums[row / kLanes][row % kLanes];
+    VOLTERRA_UNROLL for (int row = 0; row < kCount; ++row) {
+      grad_linear[row] += sums[row / kLanes][row % kLanes];
+    }
   }
 
   const int taps_;

@@ -1,8 +1,7 @@
 // The output, a tile and a block of channels at a time.
 #pragma once
 
-#include "few_outputs.h"
-#include "many_outputs.h"
+#include "methods.h"
 #include "taps.h"
 
 namespace volterra::cpu::VOLTERRA_VARIANT {
@@ -56,27 +55,17 @@ class ForwardTask {
   Method method_;
 };
 
-template <class Use>
-void with_forward_task(const Problem& problem, const ForwardTensors& tensors, Arena& arena, const Use& use) {
-  if constexpr (kPack == 1) {
-    if (has_few_outputs(problem)) return use(ForwardTask<FewOutputs>(problem, tensors, arena));
-  }
-  use(ForwardTask<ManyOutputs>(problem, tensors, arena));
-}
-
 inline int64_t forward_workspace_bytes(const Problem& problem, int threads) {
-  Arena arena;
-  with_forward_task(problem, {}, arena, [](auto&&) {});
-  return threads * arena.bytes();
+  return threads * task_bytes<ForwardTask, ForwardTensors>(problem);
 }
 
 inline void forward(const Problem& problem, const ForwardTensors& tensors, char* workspace, int threads) {
   const Plan plan = plan_forward(problem, threads);
-  const int64_t task_bytes = forward_workspace_bytes(problem, 1);
+  const int64_t bytes = task_bytes<ForwardTask, ForwardTensors>(problem);
   run_tasks(plan.tasks(), threads, [&](int task) {
-    Arena arena(workspace + task * task_bytes);
-    with_forward_task(problem, tensors, arena,
-                      [&](auto&& work) { work.run(plan.pixels(task, 0), plan.channels(task)); });
+    Arena arena(workspace + task * bytes);
+    with_task<ForwardTask>(problem, tensors, arena,
+                           [&](auto&& work) { work.run(plan.pixels(task, 0), plan.channels(task)); });
   });
 }
 

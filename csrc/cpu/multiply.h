@@ -29,8 +29,9 @@ __attribute__((noinline)) void multiply_block(const Matrix& matrix, const Real* 
     VOLTERRA_UNROLL for (int v = 0; v < kVectors; ++v) panel[v] = load(from + v * kLanes);
     VOLTERRA_UNROLL for (int row = 0; row < kRows; ++row) {
       const Vector factor = broadcast(weight[row * row_step]);
-      VOLTERRA_UNROLL for (int v = 0; v < kVectors; ++v) sums[row][v] =
-          multiply_add(sums[row][v], factor, panel[v]);
+      VOLTERRA_UNROLL for (int v = 0; v < kVectors; ++v) {
+        sums[row][v] = multiply_add(sums[row][v], factor, panel[v]);
+      }
     }
     weight += column_step;
     from += kFromPitch;
@@ -59,8 +60,9 @@ template <int kRows, int kColumns>
 __attribute__((noinline)) void correlate_block(const Real* a, const Real* b, int vectors, Real* to,
                                                int64_t row_step) {
   // The sums of a wide layer are in main memory, and the loop below is long enough to fetch them.
-  VOLTERRA_UNROLL for (int row = 0; row < kRows; ++row)
-      __builtin_prefetch(to + row * row_step + kColumns - 1);
+  VOLTERRA_UNROLL for (int row = 0; row < kRows; ++row) {
+    __builtin_prefetch(to + row * row_step + kColumns - 1);
+  }
   Vector sums[kRows * kColumns] = {};
   const Real* const end = a + vectors * kLanes;
   do {
@@ -84,8 +86,9 @@ __attribute__((noinline)) void correlate_block(const Real* a, const Real* b, int
   VOLTERRA_UNROLL for (int at = 0; at < kRows * kColumns; at += kLanes) store(totals + at, sums[at / kLanes]);
   VOLTERRA_UNROLL for (int row = 0; row < kRows; ++row, to += row_step) {
     Real updated[kColumns];
-    VOLTERRA_UNROLL for (int column = 0; column < kColumns; ++column) updated[column] =
-        to[column] + totals[row * kColumns + column];
+    VOLTERRA_UNROLL for (int column = 0; column < kColumns; ++column) {
+      updated[column] = to[column] + totals[row * kColumns + column];
+    }
     VOLTERRA_UNROLL for (int column = 0; column < kColumns; ++column) to[column] = updated[column];
   }
 }

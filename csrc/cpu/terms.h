@@ -75,8 +75,9 @@ class Terms {
           square[i] = pack_along([&](int part) { return product(taps + part * kLanes, factors[i]); });
         }
         transpose(square);
-        VOLTERRA_UNROLL for (int i = 0; i < kLanes; ++i)
-            store(to + (operand * kLanes + i) * kPanelPixels, square[i]);
+        VOLTERRA_UNROLL for (int i = 0; i < kLanes; ++i) {
+          store(to + (operand * kLanes + i) * kPanelPixels, square[i]);
+        }
       }
     }
   }

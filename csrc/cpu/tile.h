@@ -28,7 +28,7 @@ constexpr int64_t padded_pitch(int64_t values) {
 constexpr int kPitch = padded_pitch(kTilePixels);
 constexpr int kOperandPitch = padded_pitch(kTilePixels / kPack);  // of rows that are packed along
 
-constexpr int kMostStageRows = 96;
+constexpr int kMostStageRows = 96;  // the planes of a stage take about as much room as this many rows
 constexpr int kMostOutputRows = 192;
 constexpr int kPanelRows = 96;  // a panel of this many rows takes at most 24 KiB of the level 1 cache
 
