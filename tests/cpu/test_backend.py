@@ -1,5 +1,6 @@
 """What the backend promises besides right values: accuracy at scale, threads, memory and refusals."""
 
+import itertools
 import math
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from tests.cpu.problems import assert_close, expected_step, operands, square, st
 
 from volterra import UnsupportedError, VolterraConv2d, volterra_conv2d
 from volterra.backends import choose, cpu, native
+from volterra.terms import term_count
 
 LONG_SUMS = {
     "640 inputs": square(1, 640, 7, 8),
@@ -96,6 +98,22 @@ def test_workspace_is_small_and_does_not_grow_with_the_batch(channels, direction
     assert sizes.pop() < threads * 2 * 2**20
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_workspace_keeps_to_its_documented_bound(dtype):
+    """Tiny images are the worst case, since their planes are mostly halo."""
+    threads = 8
+    for (inputs, outputs), side, kernel, stride, dilation in itertools.product(
+        [(3, 160), (3, 768), (192, 192), (2048, 2048)], [2, 4, 7, 14, 224], [3, 5, 7], [1, 2], [1, 2, 12]
+    ):
+        geometry = square(1, inputs, outputs, side, kernel, stride, dilation).geometry
+        input = torch.empty(1, inputs, side, side, dtype=dtype, device="meta")
+        weight = torch.empty(outputs, inputs, term_count(geometry.taps), device="meta")
+        problem = native.describe_problem(input, weight, geometry), cpu.VECTOR_BITS[0], threads
+        private_sum = max(2**18, weight[:, :4].numel()) * max(4, dtype.itemsize)
+        assert cpu._extension.forward_workspace_bytes(*problem) < threads * 2 * 2**20
+        assert cpu._extension.backward_workspace_bytes(*problem) < threads * (4 * 2**20 + private_sum)
+
+
 def test_auto_chooses_it():
     problem = square(1, 3, 4, 8)
     input, weight, *_ = operands(problem, torch.float32)
@@ -112,6 +130,26 @@ def test_the_largest_stride_and_padding_are_right():
     expected[..., 1:2, 1:2] = centre
     torch.testing.assert_close(output, expected)
     torch.testing.assert_close(*(torch.autograd.grad(y.sum(), input) for y in (output, expected)))
+
+
+@pytest.mark.parametrize("outputs", [1, 5])
+@pytest.mark.parametrize(
+    ("stride", "padding", "dilation"),
+    [(2**28 - 1, 2**29 - 2, 2**28 - 1), (1, 2**29 - 2, 2**29 - 2), (2**28, 2**28, 2**27), (2**27, 2**28, 1)],
+)
+def test_taps_that_span_the_largest_padded_image_are_right(stride, padding, dilation, outputs):
+    layer = VolterraConv2d(2, outputs, 3, stride, padding, dilation, backend="cpu", dtype=torch.float64)
+    torch.nn.init.normal_(layer.weight)
+    input = torch.randn(3, 2, 3, 3, dtype=torch.float64, requires_grad=True)
+    output = layer(input)
+    # The padded image is too large to build, so the patches are laid side by side. Index 3 is the padding.
+    at = (torch.arange(output.shape[2])[:, None] * stride + torch.arange(3) * dilation - padding).ravel()
+    at = at.where((at >= 0) & (at < 3), 3)
+    patches = torch.nn.functional.pad(input, (0, 1, 0, 1))[:, :, at][..., at]
+    expected = volterra_conv2d(patches, layer.weight, layer.bias, kernel_size=3, stride=3, backend="features")
+    torch.testing.assert_close(output, expected)
+    gradients = (torch.autograd.grad(y.sum(), (input, layer.weight)) for y in (output, expected))
+    torch.testing.assert_close(*gradients)
 
 
 @pytest.mark.parametrize(

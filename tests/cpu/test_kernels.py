@@ -102,14 +102,17 @@ def test_expanded_tensors_and_no_bias():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("outputs", [6, 21, 90])
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])
-def test_nan_reaches_only_the_pixels_that_it_touches(layout, outputs, dtype):
+@pytest.mark.parametrize("spoilt", ["input", "weight", "grad_output"])
+def test_nan_reaches_only_the_pixels_that_it_touches(spoilt, layout, outputs, dtype):
     problem = square(3, 6, outputs, 5, groups=3, layout=layout)
-    input, *others = operands(problem, dtype)
-    input[1, 2, 4, 4] = torch.nan
-    expected = expected_step(problem, input, *others)
+    input, weight, _, grad_output = tensors = operands(problem, dtype)
+    # Each ends a row, so a vector that runs on past it would carry it along.
+    rows = {"input": input[1, 2, 4], "weight": weight[2, 1], "grad_output": grad_output[1, 2, 4]}
+    rows[spoilt][-1] = torch.nan
+    expected = expected_step(problem, *tensors)
 
     def compare():
-        for result, truth in zip(step(problem, input, *others), expected, strict=True):
+        for result, truth in zip(step(problem, *tensors), expected, strict=True):
             assert torch.equal(result.isnan(), truth.isnan())
 
     at_every_width(compare)
@@ -149,10 +152,25 @@ def test_every_16_bit_value_is_read_exactly_and_rounded_as_torch_rounds(dtype, f
 def test_whatever_the_workspace_held_does_not_reach_a_result(problem, dtype, monkeypatch):
     tensors = operands(problem, dtype)
     expected = expected_step(problem, *tensors)
-    monkeypatch.setattr(
-        torch, "empty", lambda size, **options: torch.full((size,), 255, **options)
-    )  # all NaN
+    nans = mock.Mock(side_effect=lambda size, **options: torch.full((size,), 255, **options))
+    monkeypatch.setattr(torch, "empty", nans)
     at_every_width(lambda: assert_close(step(problem, *tensors), expected))
+    assert nans.called
+
+
+def test_bfloat16_pairs_survive_flushing_subnormals():
+    """Read as float32, a weight paired with zero is subnormal, and any arithmetic on it would flush it."""
+    torch.set_num_threads(1)  # the switch is the calling thread's own
+    problem = square(2, 3, 7, 9)
+    input, weight, *others = operands(problem, torch.bfloat16)
+    weight[..., 1::2] = 0
+    expected = step(problem, input, weight, *others)
+    torch.set_flush_denormal(True)
+    try:
+        results = step(problem, input, weight, *others)
+    finally:
+        torch.set_flush_denormal(False)
+    assert all(map(torch.equal, results, expected))
 
 
 def test_bfloat16_weights_may_start_at_any_address():
